@@ -1,0 +1,27 @@
+"""Adaptive sharpness-aware group DRO for PyTorch, DomainBed and WILDS.
+
+The start-up hook imports this module in every Python process, so all else loads on first use.
+"""
+
+from asgdro_plugin.hook import register
+
+__version__ = "0.1.0"
+__all__ = ["ASGDRO", "StepResult", "register"]
+
+TYPE_CHECKING = False  # Importing `typing` would cost more than the whole hook.
+if TYPE_CHECKING:
+    from asgdro_plugin.core.step import ASGDRO, StepResult
+
+_HOMES = {"ASGDRO": "asgdro_plugin.core.step", "StepResult": "asgdro_plugin.core.step"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

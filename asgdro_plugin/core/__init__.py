@@ -1,0 +1,1 @@
+"""The ASGDRO step. It depends on torch alone."""

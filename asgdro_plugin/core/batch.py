@@ -1,0 +1,118 @@
+"""A user's batch and loss function: checked, and evaluated whole or in slices."""
+
+from collections import UserDict, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asgdro_plugin.core.tensors import at_least_float32
+
+LossFunction = Callable[..., Tensor]
+Rows = list[int] | None  # None stands for the whole batch.
+
+
+class GroupedBatch:
+    def __init__(self, losses: LossFunction, parts: tuple[Any, ...], groups: Any, num_groups: int) -> None:
+        if not callable(losses):
+            raise TypeError(
+                "The first argument of step must be a function that returns one loss per example, "
+                "not a computed loss: the step evaluates it twice."
+            )
+        self._losses, self._parts, self._num_groups = losses, parts, num_groups
+        self._given_ids = _as_ids(groups)
+        self.size = len(self._given_ids)
+        for part in parts:
+            _map_columns(part, self._check_length)
+        # Ids on a GPU are judged at the pass's one synchronisation. Until then they must be safe to use.
+        self.ids = self._given_ids.clamp(0, num_groups - 1)
+        self.ids_are_valid = (self.ids == self._given_ids).all()
+        if self.ids.is_cpu and not self.ids_are_valid:
+            raise self.id_error()
+
+    def id_error(self) -> ValueError:
+        wrong = self._given_ids[self.ids != self._given_ids].unique()[:5].tolist() or "an id on another rank"
+        return ValueError(
+            f"groups holds {wrong}, but with num_groups={self._num_groups} the ids must be in the range "
+            f"0 to {self._num_groups - 1}. Number the groups from 0, or raise num_groups."
+        )
+
+    def slices(self, limit: int | None, group: int | None = None) -> list[Rows]:
+        """The rows of one group or of all, in nearly equal slices of at most ``limit``."""
+        if group is None and self.size and (limit is None or self.size <= limit):
+            return [None]
+        rows = list(range(self.size)) if group is None else self.rows_by_group.get(group, [])
+        count = -(-len(rows) // (limit or max(len(rows), 1)))
+        return [rows[i * len(rows) // count : (i + 1) * len(rows) // count] for i in range(count)]
+
+    @cached_property
+    def rows_by_group(self) -> dict[int, list[int]]:
+        rows = defaultdict(list)
+        for row, group in enumerate(self.ids.tolist()):
+            rows[group].append(row)
+        return dict(rows)
+
+    def losses(self, rows: Rows) -> Tensor:
+        """The user's losses for these rows, in float32 or wider."""
+        parts: Sequence[Any] = self._parts
+        if rows is not None:
+            parts = [_map_columns(part, lambda column: _take(column, rows)) for part in parts]
+        expected = self.size if rows is None else len(rows)
+        values = self._losses(*parts)
+        if not isinstance(values, Tensor) or values.shape != (expected,):
+            found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
+            raise ValueError(
+                f"losses must return one loss per example, a tensor of shape ({expected},), but returned "
+                f'{found}. Use reduction="none", average over any other axes, and compute the losses '
+                "from the function's arguments, which may be a slice of the batch."
+            )
+        if not values.requires_grad:
+            raise ValueError(
+                "The losses have no gradient. Compute them from the model's output, "
+                "without detach(), item() or no_grad()."
+            )
+        return values.to(at_least_float32(values.dtype))
+
+    def _check_length(self, column: Any) -> Any:
+        if len(column) != self.size:
+            raise ValueError(
+                f"groups has {self.size} ids, but a part of the batch has {len(column)} examples. "
+                "Every part needs one entry per example on its first axis."
+            )
+        return column
+
+
+def _as_ids(groups: Any) -> Tensor:
+    try:
+        ids = torch.as_tensor(groups)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"groups must be a tensor of integer ids, one per example ({error}).") from error
+    if ids.ndim != 1 or (ids.is_floating_point() and len(ids)):
+        raise ValueError(
+            f"groups must hold one integer id per example, but has shape {tuple(ids.shape)} and dtype "
+            f"{ids.dtype}. Pass a one-dimensional integer tensor."
+        )
+    return ids.long()
+
+
+def _take(column: Any, rows: list[int]) -> Any:
+    if isinstance(column, Sequence):
+        return [column[row] for row in rows]
+    if rows[-1] - rows[0] == len(rows) - 1:
+        return column[rows[0] : rows[-1] + 1]
+    return column[rows]
+
+
+def _map_columns(part: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply ``function`` to each tensor, array or list of texts, keeping the containers around them."""
+    if isinstance(part, Mapping):
+        mapped = {key: _map_columns(value, function) for key, value in part.items()}
+        return type(part)(mapped) if isinstance(part, UserDict) else mapped  # A tokeniser's output is one.
+    if isinstance(part, list | tuple):
+        if part and all(isinstance(item, str | int | float) for item in part):
+            return function(part)
+        items = [_map_columns(item, function) for item in part]
+        return type(part)(*items) if hasattr(part, "_fields") else type(part)(items)
+    return function(part) if getattr(part, "ndim", 0) else part

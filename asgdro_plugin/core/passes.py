@@ -1,0 +1,161 @@
+"""The forward and backward passes of one step, up to the gradient that the optimiser follows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from asgdro_plugin.core.batch import GroupedBatch
+from asgdro_plugin.core.buffers import BufferSnapshot, Slot
+from asgdro_plugin.core.gradients import WeightedGradientSum, clear_gradients
+from asgdro_plugin.core.group_weights import GroupWeights
+from asgdro_plugin.core.options import StepOptions
+from asgdro_plugin.core.perturbation import Ascent, Origin
+from asgdro_plugin.core.replicas import SingleProcess
+
+
+class NotFinite(Exception):
+    """A loss or gradient is infinite or NaN, so the step must be skipped."""
+
+
+class Reweighting(NamedTuple):
+    group_losses: Tensor
+    log_weights: Tensor
+
+
+@dataclass
+class Passes:
+    """Lives for one step. Commits nothing: the caller keeps or undoes what it did."""
+
+    batch: GroupedBatch
+    parameters: list[Tensor]
+    buffer_slots: list[Slot]
+    options: StepOptions
+    weights: GroupWeights
+    optimizer: torch.optim.Optimizer
+    scaler: torch.amp.GradScaler | None
+    replicas: SingleProcess
+    origin: Origin
+    buffers_after_ascent: BufferSnapshot
+
+    def __post_init__(self) -> None:
+        like = self.weights.log_weights
+        from_cpu = self.batch.ids.is_cpu
+        self._ids = self.batch.ids.to(like.device, non_blocking=from_cpu)
+        self._ids_are_valid = self.batch.ids_are_valid.to(like.device, non_blocking=from_cpu)
+        counts = torch.zeros_like(like).index_add_(0, self._ids, like.new_ones(self.batch.size))
+        self._counts = self.replicas.sum_(counts)
+
+    def run(self) -> Reweighting:
+        """Leave the gradient of ``Σ q_k L_k`` at θ + ε on the parameters, with θ restored."""
+        options = self.options
+        shares_ascent = options.rho > 0 and not options.perturbs_each_group
+        if shares_ascent:
+            self._ascend()
+        # Ranks must agree on the route, though their batches may differ in size.
+        slices = options.micro_batch is not None and (
+            self.replicas.distributed or self.batch.size > options.micro_batch
+        )
+        reweighting = self._descend_by_group() if slices or options.perturbs_each_group else self._descend()
+        if shares_ascent:
+            self._leave_perturbation()
+        self._sum_gradients()
+        return reweighting
+
+    def require_finite(self, *values: Tensor) -> None:
+        checks = [value.isfinite() for value in values]
+        *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
+        if not ids_are_valid:
+            raise self.batch.id_error()
+        if not all(finite):
+            raise NotFinite
+
+    def _ascend(self, group: int | None = None) -> None:
+        """Move to θ + ε along the gradient of the plain mean loss of one group, or of the batch."""
+        loss = self._backward_mean_loss(group)
+        self._sum_gradients()
+        loss_scale = None if self.scaler is None else self.scaler.scale(loss.new_ones(()))
+        ascent = Ascent(self.parameters, adaptive=self.options.adaptive, loss_scale=loss_scale)
+        self.require_finite(loss, ascent.norm)
+        self.buffers_after_ascent.save(self.buffer_slots)
+        self.origin.save(self.parameters)
+        ascent.climb(self.options.rho)
+        clear_gradients(self.optimizer)
+
+    def _leave_perturbation(self) -> None:
+        self.origin.restore()
+        self.buffers_after_ascent.restore()
+
+    def _descend(self) -> Reweighting:
+        """One call for the whole batch, whatever the number of groups."""
+        sums = torch.zeros_like(self._counts)
+        losses = sums.new_zeros(0)
+
+        def forward() -> None:
+            nonlocal losses
+            losses = self.batch.losses(None)
+            sums.index_add_(0, self._ids, losses.detach().to(sums))
+
+        def backward() -> None:
+            shares = (log_weights.exp() / counts)[self._ids]
+            self._backward((losses * shares.to(losses)).sum())
+
+        self._attempt_on_examples(forward)
+        counts = self._counts.clamp(min=1)
+        group_losses = self.replicas.sum_(sums) / counts
+        log_weights = self.weights.raised(group_losses, self.options.eta).log_softmax(0)
+        self._attempt_on_examples(backward)
+        return Reweighting(group_losses, log_weights)
+
+    def _descend_by_group(self) -> Reweighting:
+        """One group at a time: its weight is known, up to the common scale, once its loss is."""
+        options = self.options
+        group_losses = torch.zeros_like(self._counts)
+        gradient = WeightedGradientSum(self.parameters, like=group_losses)
+        for group in self._groups_present():
+            if options.perturbs_each_group:
+                self._ascend(group)
+            group_losses[group] = self._backward_mean_loss(group)
+            gradient.take(self.weights.raised(group_losses[group], options.eta, group))
+            if options.perturbs_each_group:
+                self._leave_perturbation()
+        raised = self.weights.raised(group_losses, options.eta)
+        gradient.give_back(raised.logsumexp(0))
+        return Reweighting(group_losses, raised.log_softmax(0))
+
+    def _groups_present(self) -> list[int]:
+        if self.replicas.distributed:
+            return [group for group, count in enumerate(self._counts.tolist()) if count]
+        return sorted(self.batch.rows_by_group)
+
+    def _backward_mean_loss(self, group: int | None) -> Tensor:
+        """Accumulate this process's share of the gradient, and return the mean loss over all processes."""
+        count = self._counts.sum() if group is None else self._counts[group]
+        mean = torch.zeros_like(count)
+
+        def accumulate() -> None:
+            for rows in self.batch.slices(self.options.micro_batch, group):
+                losses = self.batch.losses(rows)
+                share = losses.sum() / count.to(losses)
+                self._backward(share)
+                mean.add_(share.detach().to(mean))
+
+        self._attempt_on_examples(accumulate)
+        return self.replicas.sum_(mean)
+
+    def _attempt_on_examples(self, work: Callable[[], None]) -> None:
+        if self.batch.size:  # A rank may have run out of examples.
+            self.replicas.attempt(work)
+
+    def _backward(self, loss: Tensor) -> None:
+        (loss if self.scaler is None else self.scaler.scale(loss)).backward()
+
+    def _sum_gradients(self) -> None:
+        self.replicas.sum_gradients(self.parameters)
+        if all(parameter.grad is None for parameter in self.parameters):
+            raise ValueError(
+                "There is nothing to train: the losses depend on none of the optimiser's parameters. "
+                "Build the optimiser from the model that the loss function calls."
+            )

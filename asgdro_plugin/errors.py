@@ -1,0 +1,37 @@
+"""The error for a user's mistake, and the wording of "did you mean"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake that the user can put right. The message gives its cause and remedy."""
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that ``name`` is most likely a misspelling of, if any."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    matches = get_close_matches(name.lower(), by_lower, n=1)
+    return by_lower[matches[0]] if matches else None
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    names = list(known)
+    guess = closest(name, names)
+    hint = f" Did you mean {guess!r}?" if guess else ""
+    return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def match_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The known spelling of ``name``, whatever its letter case."""
+    names = list(known)
+    for candidate in names:
+        if candidate.lower() == name.strip().lower():
+            return candidate
+    raise unknown_name(kind, name, names)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,59 @@
+"""Places and helpers that many tests share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser().resolve()
+PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
+
+
+def run(command, *, cwd=None, check=True, **variables):
+    """Run a command as a user with this environment activated would."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    finished = subprocess.run(
+        [str(part) for part in command],
+        cwd=cwd,
+        env={**os.environ, "PATH": path, **{name: str(value) for name, value in variables.items()}},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert not (check and finished.returncode), finished.stdout[-3000:] + finished.stderr[-3000:]
+    return finished
+
+
+def python(*arguments, **options):
+    return run([sys.executable, *arguments], **options)
+
+
+def read_records(folder, without=("step_time", "mem_gb")):
+    records = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
+    for record in records:
+        del record["args"]["output_dir"]
+    return [{key: value for key, value in record.items() if key not in without} for record in records]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_image(path, level, size=24):
+    """A noisy picture whose brightness is ``level``."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(list(path.name.encode())).integers(-30, 30, (size, size, 3))
+    Image.fromarray((level + noise).clip(0, 255).astype("uint8")).save(path)
+
+
+def write_domains(root, domains=PACS_DOMAINS, per_class=5):
+    for domain in domains:
+        for name, level in [("dog", 50), ("house", 200)]:
+            for i in range(per_class):
+                write_image(root / domain / name / f"{domain}_{i}.png", level)
