@@ -1,0 +1,1 @@
+"""The ``asgdro`` command: it parses arguments, calls the library and prints."""

@@ -1,0 +1,83 @@
+"""The entry point. Commands import the library only when they run, so that help is quick."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
+
+from asgdro_plugin import __version__
+from asgdro_plugin.errors import UserError, unknown_name
+
+Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:function", summary)
+
+COMMANDS: Commands = {
+    "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in about a minute"),
+    "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
+    "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
+    "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
+}
+USER_ERROR, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments == ["--version"]:
+        print(f"asgdro {__version__}")
+        return 0
+    _set_up_output()
+    try:
+        return dispatch("asgdro", COMMANDS, arguments)
+    except UserError as error:
+        print(f"asgdro: error: {error}", file=sys.stderr)
+        return USER_ERROR
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(
+            f"asgdro: error: {error.filename}: {error.strerror}. Check the path and its permissions.",
+            file=sys.stderr,
+        )
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("asgdro: interrupted. Run the same command again to go on.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        width = max(map(len, commands))
+        listing = "\n".join(f"  {name:{width}}  {summary}" for name, (_, summary) in commands.items())
+        print(f"usage: {program} COMMAND [OPTIONS]\n\n{listing}\n\nEach command has its own --help.")
+        return 0
+    name, *rest = arguments
+    if name not in commands:
+        raise unknown_name("command", name, commands)
+    return int(resolve_name(commands[name][0])(f"{program} {name}", rest) or 0)
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, because a progress display swaps it to keep its bars intact."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "asgdro: warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _set_up_output() -> None:
+    log = logging.getLogger("asgdro_plugin")
+    log.handlers = [_StandardError()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def show_only_warnings() -> None:
+    """For commands that make many runs. Each run's own log still has everything."""
+    for handler in logging.getLogger("asgdro_plugin").handlers:
+        handler.setLevel(logging.WARNING)

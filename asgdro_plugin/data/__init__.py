@@ -1,0 +1,1 @@
+"""Grouped data sets, their samplers and their transforms."""

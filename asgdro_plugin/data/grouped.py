@@ -1,0 +1,66 @@
+"""The one shape that every data set takes for the training loop."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Rows = NDArray[np.int64]
+Inputs = Any  # A tensor, or a dict of tensors for text.
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a method must know about its data. Checkpoints store it, so all of it is plain data."""
+
+    input_shape: tuple[int, ...]
+    class_names: tuple[str, ...]
+    group_names: tuple[str, ...]
+    group_sizes: tuple[int, ...] | None
+    groups_are_domains: bool = False
+    """Whether each batch is one run of examples per training domain, as in DomainBed."""
+    preprocessing: str | None = None
+    """The name of the image transform, if inputs come from files."""
+
+
+class Source(Protocol):
+    def load(self, rows: Rows) -> Inputs:
+        """One batch of model inputs. Any randomness comes from torch's global generator."""
+
+
+@dataclass(frozen=True)
+class TensorSource:
+    inputs: Tensor
+
+    def load(self, rows: Rows) -> Tensor:
+        return self.inputs[torch.from_numpy(rows)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some rows of a source, with a target and a group for each."""
+
+    source: Source
+    rows: Rows
+    targets: Tensor
+    groups: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
+class GroupedData:
+    task: Task
+    train: Split
+    evaluation: Mapping[str, Split]
+    score: Callable[[Split, Tensor], dict[str, Any]]
+    """The metrics of a split, given the predictions for it."""
+    selection_keys: tuple[str, ...]
+    """The record keys whose mean selects the checkpoint. None is ever a test score."""
+    epoch_size: int
+    environments: tuple[str, ...] | None = None

@@ -1,0 +1,96 @@
+"""Loading batches, in this process or in workers, with the same result either way."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from asgdro_plugin.data.grouped import Inputs, Rows, Split, TensorSource
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.seeding import seed_hash
+
+MAX_DEFAULT_WORKERS = 8
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    targets: Tensor
+    groups: Tensor
+
+
+@dataclass
+class _Batches(Dataset[Batch | UserError]):
+    split: Split
+    positions_of: Callable[[int], Rows]
+    seed: int
+
+    def __getitem__(self, number: int) -> Batch | UserError:
+        positions = self.positions_of(number)
+        try:
+            with _seeded(seed_hash(self.seed, number)):
+                inputs = self.split.source.load(self.split.rows[positions])
+        except UserError as error:
+            return error  # Raised in a worker, it would arrive with a traceback inside its message.
+        return Batch(inputs, self.split.targets[positions], self.split.groups[positions])
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Give augmentation its own random stream, leaving the model's as it was."""
+    state = torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(state)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_workers(split: Split, device: torch.device) -> int:
+    """None for data in memory, nor on a CPU, whose cores are better spent on the model."""
+    if isinstance(split.source, TensorSource) or device.type == "cpu":
+        return 0
+    return min(MAX_DEFAULT_WORKERS, usable_cores() - 1)
+
+
+def load_batches(
+    split: Split,
+    positions_of: Callable[[int], Rows],
+    numbers: range,
+    *,
+    seed: int,
+    workers: int | None,
+    device: torch.device,
+) -> Generator[Batch, None, None]:
+    """The numbered batches, with inputs and targets on the device and groups on the CPU."""
+    loader = DataLoader(
+        _Batches(split, positions_of, seed),
+        batch_size=None,
+        sampler=numbers,
+        num_workers=min(len(numbers), default_workers(split, device) if workers is None else workers),
+        collate_fn=_unchanged,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # Otherwise starting a loader draws from the model's stream.
+    )
+    for batch in loader:
+        if isinstance(batch, UserError):
+            raise batch
+        yield Batch(to_device(batch.inputs, device), to_device(batch.targets, device), batch.groups)
+
+
+def _unchanged(batch: object) -> object:
+    return batch
+
+
+def to_device(inputs: Inputs, device: torch.device) -> Inputs:
+    if isinstance(inputs, Mapping):
+        return {name: to_device(tensor, device) for name, tensor in inputs.items()}
+    return inputs.to(device, non_blocking=device.type == "cuda")

@@ -1,0 +1,100 @@
+"""Which training examples make up each step's batch.
+
+A batch depends on the seed and the step alone, so a resumed run needs no sampler state.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from asgdro_plugin.data.grouped import GroupedData, Rows
+from asgdro_plugin.hparams import Hparams
+
+
+class Sampler(ABC):
+    def __init__(self, batch_size: int, seed: int) -> None:
+        self._batch_size, self._seed = batch_size, seed
+
+    @abstractmethod
+    def __getitem__(self, step: int) -> Rows:
+        """Positions in the training split."""
+
+    def _random(self, counter: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, counter])
+
+
+class Members:
+    """The positions of each id that occurs, for drawing from many groups at once."""
+
+    def __init__(self, ids: Rows) -> None:
+        self._order = np.argsort(ids, kind="stable")
+        _, self._starts, self._sizes = np.unique(ids[self._order], return_index=True, return_counts=True)
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def draw(self, which: Rows, random: np.random.Generator) -> Rows:
+        """One member of each listed group, counting only the groups that occur."""
+        members: Rows = self._order[self._starts[which] + random.integers(self._sizes[which])]
+        return members
+
+
+class Uniform(Sampler):
+    """One shuffle after another, cut into full batches."""
+
+    def __init__(self, size: int, batch_size: int, seed: int) -> None:
+        super().__init__(batch_size, seed)
+        self._size = size
+        self._shuffled_for, self._shuffle = -1, np.arange(0)
+
+    def __getitem__(self, step: int) -> Rows:
+        epochs, offsets = np.divmod(step * self._batch_size + np.arange(self._batch_size), self._size)
+        return np.concatenate(
+            [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
+        )
+
+    def _order(self, epoch: int) -> Rows:
+        if epoch != self._shuffled_for:
+            self._shuffled_for, self._shuffle = epoch, self._random(epoch).permutation(self._size)
+        return self._shuffle
+
+
+class Balanced(Sampler):
+    """Each example comes from a group chosen with equal probability, with replacement."""
+
+    def __init__(self, groups: Rows, batch_size: int, seed: int) -> None:
+        super().__init__(batch_size, seed)
+        self._members = Members(groups)
+
+    def __getitem__(self, step: int) -> Rows:
+        random = self._random(step)
+        return self._members.draw(random.integers(len(self._members), size=self._batch_size), random)
+
+
+class PerDomain(Sampler):
+    """``batch_size`` examples from each domain in turn, with replacement, optionally balanced by class."""
+
+    def __init__(self, domains: Rows, classes: Rows | None, batch_size: int, seed: int) -> None:
+        super().__init__(batch_size, seed)
+        self._positions = [np.flatnonzero(domains == domain) for domain in np.unique(domains)]
+        strata = np.zeros_like(domains) if classes is None else classes
+        self._strata = [Members(strata[positions]) for positions in self._positions]
+
+    def __getitem__(self, step: int) -> Rows:
+        random = self._random(step)
+        return np.concatenate(
+            [
+                positions[strata.draw(random.integers(len(strata), size=self._batch_size), random)]
+                for positions, strata in zip(self._positions, self._strata, strict=True)
+            ]
+        )
+
+
+def build_sampler(data: GroupedData, hparams: Hparams, seed: int) -> Sampler:
+    groups = data.train.groups.numpy()
+    if data.task.groups_are_domains:
+        classes = data.train.targets.numpy() if hparams.class_balanced else None
+        return PerDomain(groups, classes, hparams.batch_size, seed)
+    if hparams.sampler == "balanced":
+        return Balanced(groups, hparams.batch_size, seed)
+    return Uniform(len(groups), hparams.batch_size, seed)

@@ -1,0 +1,42 @@
+"""A data set's entry in the registry, and what a run asks of it. Neither needs torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from asgdro_plugin.hparams import Hparams, Space
+
+if TYPE_CHECKING:
+    from asgdro_plugin.data.grouped import GroupedData
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    hparams: Hparams
+    data_dir: Path | None = None
+    test_envs: tuple[int, ...] = ()
+    trial_seed: int = 0
+    holdout_fraction: float = 0.2
+    uda_holdout_fraction: float = 0.0
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    name: str
+    loader: str
+    """``module:function``, imported on use. The function takes this entry and a request."""
+    space: Space
+    algorithm_spaces: Mapping[str, Space] = field(default_factory=dict)
+    """Settings for particular algorithms. They come before all other defaults."""
+    environments: tuple[str, ...] | None = None
+    """None for a data set with fixed splits."""
+    folder: str | None = None
+    steps: int = 5001
+    checkpoint_freq: int = 100
+    """With ``steps``, the length of a run where ``epochs`` is not set."""
+
+    def load(self, request: DataRequest) -> "GroupedData":
+        data: GroupedData = resolve_name(self.loader)(self, request)
+        return data

@@ -1,0 +1,135 @@
+"""Checks of the installation, made in fresh interpreters such as a host's jobs get."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+from typing import Literal, NamedTuple
+
+from asgdro_plugin import hook
+from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.records.versions import installed_version
+
+REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds")
+OPTIONAL = {"transformers": "text models and some Hugging Face backbones"}
+REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
+SECONDS_TO_WAIT = 300
+
+_HOOK_PROBE = (
+    "import sys; print('asgdro_plugin.hook' in sys.modules and sys.modules['asgdro_plugin.hook'].is_active())"
+)
+_DEVICE_PROBE = """
+import torch, torchvision
+gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+print(', '.join(gpus) or ('mps' if torch.backends.mps.is_available() else 'cpu only'))
+"""
+_DOMAINBED_PROBE = """
+import json
+from domainbed import algorithms, datasets, hparams_registry, networks
+from domainbed.lib import fast_data_loader
+print(json.dumps([*vars(algorithms), *vars(datasets)]))
+"""
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "absent", "PROBLEM"]
+    subject: str
+    detail: str
+    remedy: str = ""
+
+
+class _Answer(NamedTuple):
+    output: str | None
+    """The last line printed, or None if the probe failed."""
+    errors: list[str]
+
+
+def _probe(code: str, cwd: Path | None = None, python: str = sys.executable) -> _Answer:
+    try:
+        done = subprocess.run(
+            [python, "-c", code], cwd=cwd, capture_output=True, text=True, timeout=SECONDS_TO_WAIT
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return _Answer(None, [str(error)])
+    output = None if done.returncode else done.stdout.strip().rpartition("\n")[2]
+    return _Answer(output, done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])
+
+
+def diagnose(domainbed_dir: Path | None = None) -> Iterator[Finding]:
+    yield Finding("ok", "python", f"{platform.python_version()} at {sys.executable}")
+    yield from _libraries()
+    yield _device()
+    yield _hook()
+    yield from _domainbed(domainbed_dir)
+
+
+def _libraries() -> Iterator[Finding]:
+    for name in (*REQUIRED, *OPTIONAL):
+        if version := installed_version(name):
+            yield Finding("ok", name, version)
+        elif name in OPTIONAL:
+            yield Finding("absent", name, f"only for {OPTIONAL[name]}", f"Run `pip install {name}` for them.")
+        else:
+            yield Finding("PROBLEM", name, "not installed", REINSTALL)
+
+
+def _device() -> Finding:
+    answer = _probe(_DEVICE_PROBE)
+    if answer.output is None:
+        return Finding(
+            "PROBLEM", "device", answer.errors[-1], "Install matching releases of torch and torchvision."
+        )
+    return Finding("ok", "device", answer.output)
+
+
+def _hook() -> Finding:
+    if hook.is_disabled():
+        return Finding("PROBLEM", "start-up hook", "turned off", "Unset ASGDRO_DISABLE.")
+    if _probe(_HOOK_PROBE).output != "True":
+        remedy = f"{REINSTALL} Or call asgdro_plugin.register() in your own script."
+        return Finding("PROBLEM", "start-up hook", "Python does not run it", remedy)
+    return Finding("ok", "start-up hook", "runs")
+
+
+def _find_domainbed() -> Path | None:
+    spec = find_spec("domainbed")
+    importable = [Path(place).parent for place in (spec and spec.submodule_search_locations) or ()]
+    places = [Path.cwd(), *importable, Path.home() / "DomainBed"]
+    return next((place for place in places if (place / "domainbed").is_dir()), None)
+
+
+def _domainbed(named: Path | None) -> Iterator[Finding]:
+    given = named or os.environ.get("DOMAINBED_DIR")
+    checkout = Path(given).expanduser() if given else _find_domainbed()
+    remedy = "Name a checkout of facebookresearch/DomainBed with --domainbed_dir."
+    if checkout is None:
+        yield Finding("absent", "DomainBed", "no checkout found; `asgdro train` needs none", remedy)
+    elif not (checkout / "domainbed").is_dir():
+        yield Finding("PROBLEM", "DomainBed", f"{checkout} has no folder named domainbed", remedy)
+    else:
+        yield _domainbed_names(checkout)
+        python = which("python")
+        if python is None or (not hook.is_disabled() and _probe(_HOOK_PROBE, python=python).output != "True"):
+            detail = f"its sweeps start `python` ({python or 'not on PATH'}), which lacks the plugin"
+            yield Finding("absent", "DomainBed jobs", detail, "Activate this environment before a sweep.")
+
+
+def _domainbed_names(checkout: Path) -> Finding:
+    answer = _probe(_DOMAINBED_PROBE, cwd=checkout)
+    if answer.output is None:
+        detail = f"{checkout} cannot be imported: {answer.errors[-1]}"
+        return Finding("PROBLEM", "DomainBed", detail, "Install what its error names into this environment.")
+    wanted = [*METHODS, "DebugDigits"]
+    missing = [name for name in wanted if name not in json.loads(answer.output)]
+    warnings = [line for line in answer.errors if line.startswith("asgdro: warning")]
+    if missing or warnings:
+        detail = " ".join([f"{checkout} lacks: {', '.join(missing) or 'part of the plugin'}.", *warnings])
+        return Finding(
+            "PROBLEM", "DomainBed", detail, "See the start-up hook above; a fork may differ too much."
+        )
+    return Finding("ok", "DomainBed", f"{checkout} sees {', '.join(wanted)}")

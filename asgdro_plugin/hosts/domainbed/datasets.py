@@ -1,0 +1,86 @@
+"""``DebugDigits``, and what only a data set's constructor can see: ``num_workers`` and class folders."""
+
+from collections.abc import Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch.utils.data import TensorDataset
+
+from asgdro_plugin.data.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
+from asgdro_plugin.data.domain_folders import locate
+from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly, warn_once
+from asgdro_plugin.hparams import checked
+
+
+def extend(module: ModuleType) -> None:
+    report_mistakes_plainly()
+    base = module.MultipleDomainDataset
+    add_class(module, "DATASETS", "DebugDigits", type("DebugDigits", (DebugDigits, base), {}))
+    for dataset in list(vars(module).values()):
+        if isinstance(dataset, type) and issubclass(dataset, base) and getattr(dataset, "ENVIRONMENTS", None):
+            _watch_constructor(module, dataset)
+
+
+class DebugDigits:
+    """The digits that scikit-learn ships, rotated by another angle in each environment."""
+
+    _SPEC = DATASETS["DebugDigits"]
+    ENVIRONMENTS: Sequence[str] = list(_SPEC.environments or ())
+    INPUT_SHAPE = ROTATED_SHAPE
+    N_STEPS = _SPEC.steps
+    CHECKPOINT_FREQ = _SPEC.checkpoint_freq
+    N_WORKERS = 0
+
+    def __init__(self, root: str | None, test_envs: Sequence[int], hparams: Mapping[str, Any]) -> None:
+        self.input_shape = ROTATED_SHAPE
+        self.num_classes = len(DIGIT_NAMES)
+        self.datasets = [TensorDataset(*environment) for environment in rotated_digits(self._SPEC)]
+
+
+def _watch_constructor(module: ModuleType, dataset: Any) -> None:
+    hosts_own = dataset.__init__
+
+    @wraps(hosts_own)
+    def initialise(self: Any, *arguments: Any, **named: Any) -> None:
+        given = dict(zip(("root", "test_envs", "hparams"), arguments, strict=False)) | named
+        hparams = given.get("hparams")
+        try:
+            hosts_own(self, *arguments, **named)
+        except (FileNotFoundError, NotADirectoryError, TypeError):
+            _explain_missing_folder(dataset.__name__, given.get("root"))
+            raise
+        if isinstance(hparams, Mapping):
+            if ours := left_to_us(module, hparams, "num_workers"):
+                self.N_WORKERS = checked(ours).num_workers
+            if "rho" in hparams or "backbone" in hparams:  # Otherwise the run is none of our business.
+                _check_test_envs(given.get("test_envs") or (), len(self))
+        _warn_of_shifted_labels(self)
+
+    dataset.__init__ = initialise
+
+
+def _explain_missing_folder(name: str, root: str | None) -> None:
+    if name in DATASETS and DATASETS[name].folder:
+        locate(DATASETS[name], None if root is None else Path(root))
+
+
+def _check_test_envs(test_envs: Sequence[int], count: int) -> None:
+    """The host would train on every domain, and give the algorithm the wrong number of them."""
+    if len(set(test_envs) & set(range(count))) != len(test_envs):
+        raise UserError(f"--test_envs is {list(test_envs)}. Give distinct numbers from 0 to {count - 1}.")
+
+
+def _warn_of_shifted_labels(dataset: Any) -> None:
+    class_lists = {
+        tuple(getattr(environment, "classes", ())) for environment in getattr(dataset, "datasets", ())
+    }
+    if len(class_lists) > 1 and all(class_lists):
+        odd = set().union(*class_lists) - set.intersection(*map(set, class_lists))
+        warn_once(
+            f"Not every domain has the class folders {', '.join(sorted(odd))}. DomainBed numbers classes per "
+            "domain, so its labels differ between domains. Make the folders agree, or use `asgdro train`."
+        )

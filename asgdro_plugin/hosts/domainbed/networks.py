@@ -1,0 +1,37 @@
+"""``backbone``, ``pretrained`` and ``image_size``, for the host's algorithms as well as ours."""
+
+from collections.abc import Mapping, Sequence
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hosts.domainbed.support import left_to_us, report_mistakes_plainly
+from asgdro_plugin.hparams import checked
+from asgdro_plugin.models.networks import ResizeInput, image_featurizer, seen_shape
+
+HOSTS_SWITCHES = ("resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout")
+PRETRAINED_SIZE = (224, 224)  # For other sizes the host builds networks with random weights anyway.
+
+
+def extend(module: ModuleType) -> None:
+    report_mistakes_plainly()
+    hosts_own = module.Featurizer
+
+    @wraps(hosts_own)
+    def featurizer(input_shape: Sequence[int], hparams: Mapping[str, Any], *more: Any, **named: Any) -> Any:
+        ours = left_to_us(module, hparams, "backbone", "pretrained", "image_size")
+        if not ours:
+            return hosts_own(input_shape, hparams, *more, **named)
+        settings = checked({**{name: hparams[name] for name in HOSTS_SWITCHES if name in hparams}, **ours})
+        avoids_download = not settings.pretrained and tuple(input_shape[1:]) == PRETRAINED_SIZE
+        if avoids_download and not settings.backbone and hparams.get("vit"):
+            raise UserError("The host's vit is always pretrained. For random weights, name a backbone.")
+        if settings.backbone or avoids_download:
+            return image_featurizer(input_shape, settings)
+        network = hosts_own(input_shape, hparams, *more, **named)
+        if settings.image_size:
+            network.register_forward_pre_hook(ResizeInput(seen_shape(input_shape, settings)[-1]))
+        return network
+
+    vars(module)["Featurizer"] = featurizer

@@ -1,0 +1,75 @@
+"""What the extensions share: leaving a fork's own names alone, and plain messages."""
+
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from functools import cache
+from types import ModuleType, TracebackType
+from typing import Any
+
+from asgdro_plugin.errors import UserError
+
+OURS = "_from_asgdro_plugin"
+"""The attribute that marks a class as ours."""
+
+
+def add_class(module: ModuleType, listing: str, name: str, new_class: type) -> None:
+    """Define and list a class, unless the host has one of that name."""
+    if hasattr(module, name):
+        return
+    new_class.__name__ = new_class.__qualname__ = name
+    new_class.__module__ = module.__name__  # Where pickle will look for it.
+    setattr(new_class, OURS, True)
+    setattr(module, name, new_class)
+    if isinstance(getattr(module, listing, None), list):
+        getattr(module, listing).append(name)
+    else:
+        warn_once(f"{module.__name__} has no list {listing}, so sweeps and tables may leave our names out.")
+
+
+def belongs_to_host(module_name: str, class_name: str) -> bool:
+    found = getattr(sys.modules.get(module_name), class_name, None)
+    return found is not None and OURS not in vars(found)
+
+
+@cache
+def source_names(module: ModuleType) -> frozenset[str]:
+    """The hyperparameters that a module of the host defines or reads, going by its source."""
+    try:
+        source = inspect.getsource(module)
+    except (OSError, TypeError):
+        return frozenset()
+    return frozenset(re.findall(r"""(?:hparams\[|hparams\.get\(|_hparam\()\s*["'](\w+)["']""", source))
+
+
+def left_to_us(module: ModuleType, hparams: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """Those of the named hyperparameters that are set, and that a fork's module does not read itself."""
+    return {
+        name: hparams[name]
+        for name in names
+        if hparams.get(name) is not None and name not in source_names(module)
+    }
+
+
+@cache
+def warn_once(message: str) -> None:
+    print(f"asgdro: warning: {message}", file=sys.stderr)
+
+
+@cache
+def report_mistakes_plainly() -> None:
+    """End the host's scripts on a ``UserError`` as our own command ends: one message, and status 2."""
+    main = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if main is None or not main.name.startswith("domainbed."):
+        return
+    usual = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if not isinstance(error, UserError):
+            usual(kind, error, traceback)
+            return
+        print(f"asgdro: error: {error}", file=sys.stderr)
+        raise SystemExit(2)
+
+    sys.excepthook = report

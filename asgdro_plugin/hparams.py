@@ -1,0 +1,172 @@
+"""Every hyperparameter with its type and range, and spaces of defaults and random draws."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from asgdro_plugin.errors import UserError, closest
+from asgdro_plugin.seeding import seed_hash
+
+# Names that users know from elsewhere, and that no spelling check would match with ours.
+OTHER_NAMES = {
+    "eta": "groupdro_eta",
+    "gamma": "groupdro_eta",
+    "learning_rate": "lr",
+    "model": "backbone",
+    "vit": "backbone",
+    "dinov2": "backbone",
+    "dropout": "resnet_dropout",
+    "wd": "weight_decay",
+}
+
+
+class Hparams(BaseModel):
+    """Checked values. A default here applies where neither data set nor algorithm gives one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_min_length=1)
+
+    # The step
+    rho: NonNegativeFloat = 0.2
+    adaptive: bool = True
+    perturbation: Literal["shared", "per_group"] = "shared"
+    groupdro_eta: NonNegativeFloat = 0.01
+    adjustment: NonNegativeFloat = 0.0
+    micro_batch: PositiveInt | None = None
+    max_grad_norm: PositiveFloat | None = None
+    max_groups: PositiveInt = 100_000
+
+    # The optimiser
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    lr: NonNegativeFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.0
+    momentum: float = Field(0.9, ge=0, lt=1)
+    amsgrad: bool = False
+
+    # The model
+    backbone: str | None = None
+    pretrained: bool = True
+    image_size: PositiveInt | None = None
+    freeze_bn: bool = False
+    resnet18: bool = False
+    resnet50_augmix: bool = True
+    resnet_dropout: float = Field(0.0, ge=0, lt=1)
+    nonlinear_classifier: bool = False
+
+    # The data
+    batch_size: PositiveInt = 32
+    epochs: PositiveInt | None = None
+    sampler: Literal["uniform", "balanced"] | None = None
+    class_balanced: bool = False
+    data_augmentation: bool = True
+    num_workers: NonNegativeInt | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_true_for_a_number(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+            raise ValueError("it is not a switch, so true and false do not apply")
+        return value
+
+
+def checked(values: Mapping[str, Any]) -> Hparams:
+    """Check the values under our names. Other names are a host's business."""
+    try:
+        return Hparams.model_validate(dict(values))
+    except ValidationError as error:
+        problems = [
+            f"Hyperparameter {issue['loc'][0]} is {issue['input']!r}: "
+            f"{issue['msg'].replace('Input', 'it').removeprefix('Value error, ')}."
+            for issue in error.errors()
+        ]
+        raise UserError(" ".join([*problems, "Correct it in --hparams."])) from None
+
+
+def intended_name(name: str) -> str | None:
+    """The hyperparameter that an unknown name probably stands for."""
+    return OTHER_NAMES.get(name.lower()) or closest(name, Hparams.model_fields)
+
+
+def unknown_hparam(name: str) -> UserError:
+    guess = intended_name(name)
+    hint = f"Did you mean {guess!r}?" if guess else f"Choose from: {', '.join(sorted(Hparams.model_fields))}."
+    return UserError(f"Unknown hyperparameter {name!r}. {hint}")
+
+
+def checked_overrides(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's own values, as plain JSON types, with unknown names refused."""
+    for name in values:
+        if name not in Hparams.model_fields:
+            raise unknown_hparam(name)
+    return checked(values).model_dump(mode="json", include=set(values))
+
+
+def parse_json(text: str | None) -> dict[str, Any]:
+    """The value of ``--hparams``."""
+    example = """Write one JSON object, in single quotes for the shell: --hparams '{"rho": 0.5}'"""
+    try:
+        values = json.loads(text or "{}", object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"--hparams is not valid JSON: {error.msg} at character {error.pos + 1} of {text}. {example}"
+        ) from None
+    if not isinstance(values, dict):
+        raise UserError(f"--hparams is {text}, not a JSON object. {example}")
+    return values
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise UserError(f"--hparams gives {name!r} two values. Keep one.")
+    return values
+
+
+class Choice(NamedTuple):
+    """A hyperparameter's default, and how a random search draws it (None: it does not)."""
+
+    default: Any
+    draw: Callable[[np.random.RandomState], Any] | None = None
+
+    def drawn(self, name: str, seed: int) -> Any:
+        return self.default if self.draw is None else self.draw(np.random.RandomState(seed_hash(seed, name)))
+
+
+Space = Mapping[str, Choice]
+
+
+def fixed(**defaults: Any) -> dict[str, Choice]:
+    return {name: Choice(default) for name, default in defaults.items()}
+
+
+def one_of(default: Any, *values: Any) -> Choice:
+    return Choice(default, lambda random: values[random.choice(len(values))])
+
+
+def power_of_ten(default: float, low: float, high: float) -> Choice:
+    return Choice(default, lambda random: 10 ** random.uniform(low, high))
+
+
+def power_of_two(default: int, low: float, high: float) -> Choice:
+    return Choice(default, lambda random: int(2 ** random.uniform(low, high)))
+
+
+def draw(space: Space, hparams_seed: int, trial_seed: int) -> dict[str, Any]:
+    """The defaults for ``hparams_seed`` 0, and otherwise the draw that DomainBed would make."""
+    if hparams_seed == 0:
+        return {name: choice.default for name, choice in space.items()}
+    seed = seed_hash(hparams_seed, trial_seed)
+    return {name: choice.drawn(name, seed) for name, choice in space.items()}

@@ -1,0 +1,46 @@
+"""ERM, ASAM, GroupDRO and ASGDRO: one network and one loss, with the step's two halves on or off."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asgdro_plugin.data.grouped import Inputs, Task
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.methods.method import Method, domain_sizes
+from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.models.networks import batch_norms, classifier, image_featurizer
+
+
+class Supervised(Method):
+    def __init__(
+        self, spec: MethodSpec, task: Task, hparams: Hparams, make_network: Callable[[], nn.Sequential] | None
+    ) -> None:
+        super().__init__(spec, task, hparams, make_network() if make_network else _network(task, hparams))
+        self._batch_norms = batch_norms(self.network)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.network(inputs)
+        return logits
+
+    def losses(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
+        if self._normalises_each_domain():
+            logits = torch.cat([self(domain) for domain in inputs.split(domain_sizes(groups))])
+        else:
+            logits = self(inputs)
+        return F.cross_entropy(logits, targets, reduction="none")
+
+    def _normalises_each_domain(self) -> bool:
+        """DomainBed's GroupDRO calls the network once per domain. Only live batch norm can tell."""
+        return (
+            self.spec.reweights
+            and self.task.groups_are_domains
+            and any(layer.training or layer.running_mean is None for layer in self._batch_norms)
+        )
+
+
+def _network(task: Task, hparams: Hparams) -> nn.Sequential:
+    featurizer = image_featurizer(task.input_shape, hparams)
+    head = classifier(featurizer.n_outputs, len(task.class_names), nonlinear=hparams.nonlinear_classifier)
+    return nn.Sequential(featurizer, head)

@@ -1,0 +1,69 @@
+"""Loading weights by name or path, with failures turned into one clear message."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin.errors import UserError, first_line
+
+
+@contextmanager
+def loading_weights(setting: str, name: str) -> Iterator[None]:
+    """Each client has its own errors for a missing network, model or file, so any failure counts."""
+    hub_log = logging.getLogger("huggingface_hub")
+    level = hub_log.level
+    hub_log.setLevel(logging.ERROR)  # It would report every retry.
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"Cannot load the {setting} {name!r} ({first_line(error)}). Check the name and the connection "
+            f"to huggingface.co, or download it elsewhere and set {setting} to the local path. "
+            'For random weights, set "pretrained": false.'
+        ) from error
+    finally:
+        hub_log.setLevel(level)
+
+
+def read_config(name: str, *, download: bool) -> dict[str, Any]:
+    """The ``config.json`` of a local folder or of a repository on the Hugging Face Hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if Path(name).is_dir():
+        file = Path(name) / "config.json"
+    elif isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+        file = Path(cached)
+    elif download:
+        file = Path(hf_hub_download(name, "config.json"))
+    else:
+        raise UserError(
+            f"With pretrained false nothing is downloaded, but the architecture of {name!r} is not on this "
+            "machine. Give a timm name, or a local folder that holds the model's config.json."
+        )
+    config: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
+    return config
+
+
+def import_transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise UserError("This model needs the transformers library. Run: pip install transformers") from None
+    transformers.logging.set_verbosity_error()  # It lists the head's weights, which we drop on purpose.
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def transformers_model(name: str, *, pretrained: bool) -> Any:
+    """The headless model, in float32 and in training mode like any other new module."""
+    transformers = import_transformers()
+    if pretrained:
+        return transformers.AutoModel.from_pretrained(name).float().train()
+    read_config(name, download=False)
+    config = transformers.AutoConfig.from_pretrained(name, local_files_only=True)
+    return transformers.AutoModel.from_config(config).float().train()

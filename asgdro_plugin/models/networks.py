@@ -1,0 +1,94 @@
+"""A featurizer and a classifier, shaped like DomainBed's so that either runner can use them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.models.backbones import backbone_name, image_backbone
+
+
+@dataclass(frozen=True)
+class ResizeInput:
+    """A forward pre-hook that shows a module its images at one size."""
+
+    size: int
+
+    def __call__(self, module: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        images, *rest = arguments
+        if images.shape[-2:] != (self.size, self.size):
+            images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=True)
+        return (images, *rest)
+
+
+class Featurizer(nn.Module):
+    def __init__(self, backbone: nn.Module, n_outputs: int, hparams: Hparams) -> None:
+        super().__init__()
+        self.network = backbone
+        self.n_outputs = n_outputs
+        self.dropout = nn.Dropout(hparams.resnet_dropout)
+        self.activation: nn.Module = nn.Identity()  # DomainBed's URM replaces it.
+        self._freezes_batch_norm = hparams.freeze_bn
+        self.train()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features: Tensor = self.activation(self.dropout(self.network(inputs)))
+        return features
+
+    def train(self, mode: bool = True) -> "Featurizer":
+        super().train(mode)
+        if self._freezes_batch_norm:
+            for layer in batch_norms(self):
+                layer.eval()
+        return self
+
+
+def batch_norms(model: nn.Module) -> list[_BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, _BatchNorm)]
+
+
+def image_featurizer(input_shape: Sequence[int], hparams: Hparams) -> Featurizer:
+    shape = seen_shape(input_shape, hparams)
+    name = backbone_name(hparams)
+    backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
+    try:
+        with torch.no_grad():
+            n_outputs = backbone.eval()(torch.zeros(1, *shape)).shape[1]
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The backbone {name!r} cannot take images of shape {shape} ({first_line(error)}). "
+            "Change image_size, or choose another backbone."
+        ) from error
+    featurizer = Featurizer(backbone, n_outputs, hparams)
+    if hparams.image_size:
+        featurizer.register_forward_pre_hook(ResizeInput(hparams.image_size))
+    return featurizer
+
+
+def seen_shape(input_shape: Sequence[int], hparams: Hparams) -> tuple[int, ...]:
+    """The shape of an image once ``image_size`` is applied."""
+    if len(input_shape) != 3:
+        raise UserError(
+            f"backbone and image_size are for images, but the inputs have shape {tuple(input_shape)}. "
+            "Remove them from the hyperparameters."
+        )
+    channels, height, width = input_shape
+    return (channels, hparams.image_size or height, hparams.image_size or width)
+
+
+def classifier(n_inputs: int, n_outputs: int, *, nonlinear: bool) -> nn.Module:
+    if not nonlinear:
+        return nn.Linear(n_inputs, n_outputs)
+    half, quarter = n_inputs // 2, n_inputs // 4
+    return nn.Sequential(
+        nn.Linear(n_inputs, half),
+        nn.ReLU(),
+        nn.Linear(half, quarter),
+        nn.ReLU(),
+        nn.Linear(quarter, n_outputs),
+    )

@@ -1,0 +1,1 @@
+"""Run folders, their records and their checkpoints: the one owner of on-disk names."""

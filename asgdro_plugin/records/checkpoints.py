@@ -1,0 +1,28 @@
+"""Checkpoints: tensors and plain data only, so that loading one never runs code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.records.files import replacing
+from asgdro_plugin.records.versions import check_format, stamp
+
+
+def save_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save({**content, **stamp()}, file)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Damage shows as any of several errors.
+        raise UserError(
+            f"Cannot read the checkpoint {path} ({first_line(error).split('. ')[0]}). "
+            "Restore it from a copy, or train again into a new folder."
+        ) from error
+    check_format(content, path)
+    return content

@@ -1,0 +1,1 @@
+"""Model selection, and the tables that follow from it."""

@@ -1,0 +1,115 @@
+"""A report's content: one cell per data set, algorithm, rule, test domain and metric."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.reporting.runs import Run, load_runs
+from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
+
+AVERAGE = "Avg"
+FIXED_SPLIT_METRICS = ("acc", "worst_group_acc")
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Cell:
+    dataset: str
+    algorithm: str
+    selection: str
+    test_env: str | None
+    metric: str
+    mean: float
+    values: Sequence[float]
+    """One for each trial."""
+    picks: Sequence[Pick] = ()
+
+    @property
+    def stderr(self) -> float | None:
+        """DomainBed's: the population standard deviation over √trials. One trial has none."""
+        return float(np.std(self.values) / np.sqrt(len(self.values))) if len(self.values) > 1 else None
+
+    def row(self) -> dict[str, Any]:
+        names = ("dataset", "algorithm", "selection", "test_env", "metric", "mean", "stderr")
+        return {**{name: getattr(self, name) for name in names}, "trials": len(self.values)}
+
+
+@dataclass
+class Report:
+    root: Path
+    runs: list[Run]
+    unfinished: list[RunFolder]
+    cells: list[Cell] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def build_report(root: Path) -> Report:
+    report = Report(root, *load_runs(root))
+    order = {name: position for position, name in enumerate(METHODS)}
+    experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.args["algorithm"]))
+    for names in sorted(experiments, key=lambda pair: (pair[0], order.get(pair[1], len(order)), pair[1])):
+        runs = experiments[names]
+        if runs[0].environments:
+            for rule in DOMAIN_RULES:
+                report.cells += _domain_cells(*names, rule, runs)
+            report.notes += _repeated_jobs(*names, runs)
+        else:
+            report.cells += _fixed_split_cells(*names, runs)
+    return report
+
+
+def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) -> Iterator[Cell]:
+    trials = grouped(runs, lambda run: run.args["trial_seed"])
+    environments = runs[0].environments
+    by_trial, means = defaultdict(list), []
+    for env, name in enumerate(environments):
+        picks, values = [], []
+        for trial in sorted(trials):
+            if pick := select(rule, [run for run in trials[trial] if env in run.args["test_envs"]], env):
+                picks.append(pick)
+                values.append(100 * pick.record[f"env{env}_in_acc"])
+                by_trial[trial].append(values[-1])
+        if picks:
+            means.append(float(np.mean(values)))
+            yield Cell(dataset, algorithm, rule, name, "acc", means[-1], values, picks)
+    if len(means) == len(environments):
+        complete = [float(np.mean(values)) for values in by_trial.values() if len(values) == len(means)]
+        yield Cell(dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete)
+
+
+def _repeated_jobs(dataset: str, algorithm: str, runs: Sequence[Run]) -> list[str]:
+    jobs = grouped(runs, lambda run: (run.args["trial_seed"], tuple(run.args["test_envs"]), run.setting))
+    if len(jobs) == len(runs):
+        return []
+    return [
+        f"{algorithm} on {dataset}: some runs repeat a trial, test domain and hyperparameters. As in "
+        "DomainBed, they compete within one trial. For independent trials, vary --trial_seed."
+    ]
+
+
+def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:
+    # Runs that differ in --seed alone are replicates. They must not compete with each other.
+    trials = defaultdict(list)
+    for (trial_seed, _), replicates in grouped(runs, lambda r: (r.args["trial_seed"], r.setting)).items():
+        seeds = sorted({run.args["seed"] for run in replicates})
+        for run in replicates:
+            trials[trial_seed, seeds.index(run.args["seed"])].append(run)
+    picks = [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
+    for metric in FIXED_SPLIT_METRICS:
+        if scored := [pick for pick in picks if pick.record.get(f"test_{metric}") is not None]:
+            values = [100 * pick.record[f"test_{metric}"] for pick in scored]
+            yield Cell(dataset, algorithm, "validation", None, metric, float(np.mean(values)), values, scored)

@@ -1,0 +1,61 @@
+"""The runs under a folder, read for a report."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
+
+REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: RunFolder
+    records: list[Record]
+
+    @property
+    def args(self) -> dict[str, Any]:
+        args: dict[str, Any] = self.records[-1]["args"]
+        return args
+
+    @property
+    def hparams(self) -> dict[str, Any]:
+        return dict(self.records[-1].get("hparams", {}))
+
+    @cached_property
+    def setting(self) -> tuple[int, str]:
+        """Equal for runs that try the same hyperparameters in one trial."""
+        overrides = json.loads(self.args.get("hparams") or "{}")
+        overrides.pop("num_workers", None)
+        return self.args["hparams_seed"], json.dumps([overrides, self.args.get("steps")], sort_keys=True)
+
+    @cached_property
+    def environments(self) -> list[str]:
+        """The domains' names, or none for a data set with fixed splits."""
+        last = self.records[-1]
+        numbers = [str(i) for i in takewhile(lambda i: f"env{i}_out_acc" in last, count())]
+        known = DATASETS[self.args["dataset"]].environments if self.args["dataset"] in DATASETS else None
+        names = last.get("environments") or known or numbers
+        return list(names) if len(names) == len(numbers) else numbers
+
+
+def load_runs(root: Path) -> tuple[list[Run], list[RunFolder]]:
+    """The finished runs, and the folders of the others."""
+    finished, unfinished = [], []
+    for folder in find_runs(root):
+        records = folder.read_records() if folder.is_done else []
+        if records and records[-1]["args"].keys() >= REQUIRED_ARGS:
+            # DomainBed appends when a job is run again. Only the last attempt finished.
+            restarts = [i for i in range(1, len(records)) if records[i]["step"] <= records[i - 1]["step"]]
+            finished.append(Run(folder, records[max(restarts, default=0) :]))
+        else:
+            unfinished.append(folder)
+    if not finished and not unfinished:
+        raise UserError(f"There are no runs under {root}. Give the --output_dir of a run or a sweep.")
+    return finished, unfinished

@@ -1,0 +1,74 @@
+"""The rules that choose one record from all of a trial's runs. DomainBed's three break ties as it does."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asgdro_plugin.records.run_folder import Record
+from asgdro_plugin.records.selection import validation_score
+from asgdro_plugin.reporting.runs import Run
+
+
+class Pick(NamedTuple):
+    run: Run
+    record: Record
+    validation: float
+
+
+Rule = Callable[[Sequence[Run], int], Iterable[Pick]]
+"""From the runs of one setting that hold out a domain, to the records that may be chosen."""
+
+
+def _alone(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if len(run.args["test_envs"]) == 1]
+
+
+def _training_domain(runs: Sequence[Run], test_env: int) -> Iterator[Pick]:
+    for run in _alone(runs):
+        keys = [f"env{i}_out_acc" for i in range(len(run.environments)) if i != test_env]
+        scores = np.mean([[record[key] for key in keys] for record in run.records], axis=1)
+        best = int(scores.argmax())
+        yield Pick(run, run.records[best], float(scores[best]))
+
+
+def _oracle(runs: Sequence[Run], test_env: int) -> Iterator[Pick]:
+    for run in _alone(runs):
+        yield Pick(run, run.records[-1], run.records[-1][f"env{test_env}_out_acc"])
+
+
+def _leave_one_out(runs: Sequence[Run], test_env: int) -> Iterator[Pick]:
+    scores: dict[int, dict[int, float]] = defaultdict(dict)  # By step, then by the other held-out domain.
+    for run in runs:
+        if len(run.args["test_envs"]) == 2:
+            (other,) = set(run.args["test_envs"]) - {test_env}
+            for record in run.records:
+                scores[record["step"]][other] = record[f"env{other}_in_acc"]
+    for run in _alone(runs):
+        for record in run.records:
+            found = scores.get(record["step"], {})
+            if found and len(found) == len(run.environments) - 1:
+                yield Pick(run, record, float(np.sum([found[i] for i in sorted(found)]) / len(found)))
+
+
+def _validation(runs: Sequence[Run], test_env: int) -> Iterator[Pick]:
+    return (Pick(run, record, validation_score(record)) for run in runs for record in run.records)
+
+
+DOMAIN_RULES: dict[str, Rule] = {
+    "training_domain": _training_domain,
+    "leave_one_out": _leave_one_out,
+    "oracle": _oracle,
+}
+RULES = {**DOMAIN_RULES, "validation": _validation}
+
+
+def select(rule: str, runs: Sequence[Run], test_env: int = -1) -> Pick | None:
+    """The best record of one trial. Ties go to the earliest step, and to the highest ``hparams_seed``."""
+    by_setting = defaultdict(list)
+    for run in runs:
+        by_setting[run.setting].append(run)
+    settings = sorted(by_setting, reverse=True)
+    picks = (pick for setting in settings for pick in RULES[rule](by_setting[setting], test_env))
+    return max(picks, key=lambda pick: pick.validation, default=None)

@@ -1,0 +1,45 @@
+"""One run as a user describes it. The fields are the flags of ``asgdro train``."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Train one model. Running the same command again resumes it."""
+
+    dataset: str
+    """A data set's name, such as ColoredDigits, DebugDigits or PACS."""
+    algorithm: str = "ASGDRO"
+    """ERM, ASAM, GroupDRO or ASGDRO."""
+    output_dir: Path
+    """The run's own folder, for its records, checkpoints and log."""
+    data_dir: Path | None = None
+    """The folder that holds the data set's folder."""
+    test_envs: tuple[int, ...] | None = None
+    """The domains to hold out, numbered from 0. Without it, domain 0."""
+    hparams: str | None = None
+    """Hyperparameters as a JSON object, such as '{"rho": 0.5}'."""
+    hparams_seed: int = 0
+    """0 for the default hyperparameters; any other number makes a random draw."""
+    trial_seed: int = 0
+    """The trial's number. It seeds the splits of domains, the draw and the training."""
+    seed: int = 0
+    """Seeds initial weights, batches, augmentation and dropout."""
+    steps: int | None = None
+    """The number of training steps. The default depends on the data set."""
+    checkpoint_freq: int | None = None
+    """Evaluate and save every this many steps. The default depends on the data set."""
+    holdout_fraction: float = 0.2
+    """The share of each domain that becomes its validation split, `out`."""
+    uda_holdout_fraction: float = 0.0
+    """The share of a test domain's `in` split to set aside, as DomainBed does for adaptation."""
+    task: Literal["domain_generalization"] = "domain_generalization"
+    """Accepted for DomainBed's sake. No algorithm here adapts to unlabelled data."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1, mps, ..."""
+    skip_model_save: bool = False
+    """Delete the checkpoints when the run finishes."""
+    save_model_every_checkpoint: bool = False
+    """Also keep the model of every evaluation, as step<N>.pt."""

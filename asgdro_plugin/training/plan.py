@@ -1,0 +1,138 @@
+"""The checked plan that follows from a run's flags. It needs no torch, so mistakes show at once."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin.data.registry import find_dataset
+from asgdro_plugin.data.spec import DataRequest, DatasetSpec
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import checked, checked_overrides, draw, parse_json
+from asgdro_plugin.methods.registry import find_method, unused_hparams
+from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.training.job import Job
+
+log = logging.getLogger(__name__)
+
+# A run may be resumed with other values of these, since they leave its results alone.
+INCIDENTAL_ARGS = (
+    "output_dir",
+    "data_dir",
+    "device",
+    "hparams",
+    "skip_model_save",
+    "save_model_every_checkpoint",
+)
+INCIDENTAL_HPARAMS = ("num_workers", "max_groups")
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    """With names in their standard spelling, and defaults filled in."""
+    dataset: DatasetSpec
+    method: MethodSpec
+    hparams: dict[str, Any]
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The flags, as DomainBed records them."""
+        return {name: _plain(value) for name, value in asdict(self.job).items()}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            **{name: value for name, value in self.args.items() if name not in INCIDENTAL_ARGS},
+            **{
+                f"hparams.{name}": value
+                for name, value in self.hparams.items()
+                if name not in INCIDENTAL_HPARAMS
+            },
+        }
+
+    @property
+    def request(self) -> DataRequest:
+        job = self.job
+        return DataRequest(
+            checked(self.hparams),
+            job.data_dir,
+            tuple(job.test_envs or ()),
+            job.trial_seed,
+            job.holdout_fraction,
+            job.uda_holdout_fraction,
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    return str(value) if isinstance(value, Path) else value
+
+
+def plan(job: Job) -> Plan:
+    """Check all that can be checked without loading data."""
+    dataset, method = find_dataset(job.dataset), find_method(job.algorithm)
+    _check_numbers(job)
+    job = replace(
+        job,
+        dataset=dataset.name,
+        algorithm=method.name,
+        test_envs=_test_envs(job, dataset),
+        output_dir=Path(job.output_dir).expanduser(),
+        data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser(),
+    )
+    return Plan(job, dataset, method, _hparams(job, dataset, method))
+
+
+def _check_numbers(job: Job) -> None:
+    for name, least in [
+        ("steps", 1),
+        ("checkpoint_freq", 1),
+        ("seed", 0),
+        ("trial_seed", 0),
+        ("hparams_seed", 0),
+    ]:
+        value = getattr(job, name)
+        if value is not None and value < least:
+            raise UserError(f"--{name} is {value}. Give {least} or more.")
+    if not 0 < job.holdout_fraction < 1:
+        raise UserError(f"--holdout_fraction is {job.holdout_fraction}. Give a number between 0 and 1.")
+    if not 0 <= job.uda_holdout_fraction < 1:
+        raise UserError(
+            f"--uda_holdout_fraction is {job.uda_holdout_fraction}. Give a number from 0, below 1."
+        )
+
+
+def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:
+    if dataset.environments is None:
+        if job.test_envs:
+            raise UserError(f"{dataset.name} has fixed splits and no test environments. Remove --test_envs.")
+        return ()
+    chosen = tuple(job.test_envs or (0,))
+    choices = ", ".join(f"{i} ({name})" for i, name in enumerate(dataset.environments))
+    for environment in chosen:
+        if not 0 <= environment < len(dataset.environments):
+            raise UserError(f"Test environment {environment} is out of range. {dataset.name} has {choices}.")
+    if len(set(chosen)) < len(chosen):
+        raise UserError("--test_envs names an environment twice. Give each once.")
+    if len(chosen) == len(dataset.environments):
+        raise UserError(f"--test_envs holds out all of {dataset.name}. Leave one environment for training.")
+    return chosen
+
+
+def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, Any]:
+    """From weakest to strongest: the data set, the algorithm, the two together, and the user."""
+    space = {**dataset.space, **method.space, **dataset.algorithm_spaces.get(method.name, {})}
+    values = draw(space, job.hparams_seed, job.trial_seed)
+    overrides = checked_overrides(parse_json(job.hparams))
+    if dataset.environments is None:
+        values.setdefault("sampler", "balanced" if method.reweights else "uniform")
+        if overrides.get("class_balanced"):
+            raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
+    elif overrides.get("sampler"):
+        raise UserError(f"{dataset.name} draws batch_size examples from each domain. Remove sampler.")
+    unused = unused_hparams(method) - space.keys()
+    if ignored := sorted(unused & overrides.keys()):
+        log.warning("%s does not use %s.", method.name, ", ".join(ignored))
+    return {name: value for name, value in (values | overrides).items() if name not in unused}

@@ -1,0 +1,96 @@
+"""All that a run carries from step to step, and how it reaches the run folder and comes back."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from asgdro_plugin.core.step import StepResult
+from asgdro_plugin.methods.method import Method
+from asgdro_plugin.records.checkpoints import load_checkpoint, save_checkpoint
+from asgdro_plugin.records.run_folder import Record, RunFolder
+from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.training.devices import random_state, restore_random_state
+from asgdro_plugin.training.plan import Plan
+
+
+@dataclass
+class Tally:
+    """Totals over the steps since the last record."""
+
+    steps: int = 0
+    skipped: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+
+    def add(self, result: StepResult) -> None:
+        self.steps += 1
+        self.skipped += result.skipped
+        self.loss += 0.0 if result.skipped else result.loss.item()
+
+    def averages(self) -> dict[str, Any]:
+        taken = self.steps - self.skipped
+        loss = self.loss / taken if taken else None
+        return {"loss": loss, "step_time": self.seconds / self.steps, "skipped_steps": self.skipped}
+
+
+@dataclass
+class RunState:
+    plan: Plan
+    method: Method
+    device: torch.device
+    step: int = -1
+    """The last step taken."""
+    tally: Tally = field(default_factory=Tally)
+    records: list[Record] = field(default_factory=list)
+    predictions: dict[str, Tensor] = field(default_factory=dict)
+    """Those of the latest evaluation."""
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.plan.job.output_dir)
+
+    def save(self) -> None:
+        """The last checkpoint is the one commit point. The other files follow from it."""
+        training = {
+            "optimizer": self.method.optimizer.state_dict(),
+            "random_state": random_state(self.device),
+            "skipped_in_a_row": self.method.skipped_in_a_row,
+            "tally": asdict(self.tally),
+            "records": self.records,
+        }
+        save_checkpoint(self.folder.last_checkpoint, {**self._model(), **training})
+        self._write_what_follows()
+
+    def resume(self) -> None:
+        if not self.folder.last_checkpoint.exists():
+            return
+        saved = load_checkpoint(self.folder.last_checkpoint)
+        self.method.load_state_dict(saved["model"])
+        self.method.optimizer.load_state_dict(saved["optimizer"])
+        self.method.skipped_in_a_row = saved["skipped_in_a_row"]
+        self.step, self.tally = saved["step"], Tally(**saved["tally"])
+        self.records, self.predictions = saved["records"], saved["predictions"]
+        restore_random_state(saved["random_state"], self.device)
+        self._write_what_follows()  # The process may have died just after the commit.
+
+    def _model(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "args": self.plan.args,
+            "hparams": self.plan.hparams,
+            "task": asdict(self.method.task),
+            "model": self.method.state_dict(),
+            "group_weights": self.method.robust.group_weights,
+            "predictions": self.predictions,
+        }
+
+    def _write_what_follows(self) -> None:
+        if self.records and self.records[-1]["step"] == self.step:
+            model = {**self._model(), "record": self.records[-1]}
+            if selected_record(self.records) is self.records[-1]:
+                save_checkpoint(self.folder.selected_checkpoint, model)
+            if self.plan.job.save_model_every_checkpoint:
+                save_checkpoint(self.folder.step_checkpoint(self.step), model)
+        self.folder.write_records(self.records)
