@@ -130,8 +130,9 @@ def parse_json(text: str | None) -> dict[str, Any]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in pairs:
-        if values.setdefault(name, value) != value:
+        if name in values and values[name] != value:
             raise UserError(f"--hparams gives {name!r} two values. Keep one.")
+        values[name] = value
     return values
 
 

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import plan
+
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser().resolve()
@@ -57,3 +60,8 @@ def write_domains(root, domains=PACS_DOMAINS, per_class=5):
         for name, level in [("dog", 50), ("house", 200)]:
             for i in range(per_class):
                 write_image(root / domain / name / f"{domain}_{i}.png", level)
+
+
+def load_data(dataset, hparams=None, **flags):
+    checked = plan(Job(dataset=dataset, output_dir="", hparams=json.dumps(hparams or {}), **flags))
+    return checked.dataset.load(checked.request)

@@ -20,7 +20,7 @@ class Method(nn.Module, ABC):
 
     def __init__(self, spec: MethodSpec, task: Task, hparams: Hparams, network: nn.Module) -> None:
         super().__init__()
-        self.spec, self.task, self.hparams = spec, task, hparams
+        self.task, self.hparams, self.reweights = task, hparams, spec.reweights
         self.network = network
         self.optimizer = build_optimizer(network, hparams)
         try:
@@ -53,7 +53,7 @@ class Method(nn.Module, ABC):
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         """One step. ``groups`` stays on the CPU, where reading it does not stall the device."""
-        step_groups = groups if self.spec.reweights else torch.zeros_like(groups)
+        step_groups = groups if self.reweights else torch.zeros_like(groups)
         try:
             result = self.robust.step(self.losses, inputs, targets, groups, groups=step_groups)
         except ValueError as error:

@@ -34,7 +34,7 @@ class Supervised(Method):
     def _normalises_each_domain(self) -> bool:
         """DomainBed's GroupDRO calls the network once per domain. Only live batch norm can tell."""
         return (
-            self.spec.reweights
+            self.reweights
             and self.task.groups_are_domains
             and any(layer.training or layer.running_mean is None for layer in self._batch_norms)
         )

@@ -1,0 +1,132 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import checked
+from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.records import files
+from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.training.evaluation import evaluate
+from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.loop import train
+from asgdro_plugin.training.plan import plan
+from tests.support import FIXTURES, load_data, read_records, write_image
+
+
+def run(folder, hparams=None, **flags):
+    flags = {"dataset": "ColoredDigits", "device": "cpu", **flags}
+    return train(plan(Job(output_dir=folder, hparams=json.dumps(hparams or {}), **flags)))
+
+
+def weights(folder, name="last.pt"):
+    return torch.load(folder / name, weights_only=True)["model"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("algorithm", ["ERM", "ASAM", "GroupDRO", "ASGDRO"])
+def test_every_algorithm_learns_a_held_out_domain(tmp_path, algorithm, device):
+    flags = {"dataset": "DebugDigits", "test_envs": (1,), "steps": 60, "device": device}
+    records = run(tmp_path, {"lr": 0.01, "batch_size": 16}, algorithm=algorithm, **flags)
+    assert [record["step"] for record in records] == [0, 59]
+    assert records[-1]["env1_in_acc"] > 0.5
+    assert len(records[-1]["group_weights"]) == (2 if "DRO" in algorithm else 1)
+
+
+def test_d6_the_selected_checkpoint_gives_its_record(tmp_path):
+    records = run(tmp_path, {"lr": 0.03}, steps=40, checkpoint_freq=1)
+    best = max(records, key=lambda record: record["val_worst_group_acc"])
+    assert best is not records[-1]
+    saved = torch.load(tmp_path / "selected.pt", weights_only=True)
+    method = METHODS[saved["args"]["algorithm"]].build(Task(**saved["task"]), checked(saved["hparams"]))
+    method.load_state_dict(saved["model"], strict=True)
+    metrics, _ = evaluate(method, load_data("ColoredDigits"), torch.device("cpu"), seed=0)
+    assert (saved["step"], method.robust.group_weights.tolist()) == (best["step"], best["group_weights"])
+    assert metrics.items() <= best.items()
+
+
+def test_d7_results_depend_on_the_seeds_and_not_on_the_workers(tmp_path, tiny_pacs):
+    def losses(name, workers=0, **flags):
+        hparams = {"backbone": "small_cnn", "image_size": 16, "batch_size": 4, "num_workers": workers}
+        flags |= {"dataset": "PACS", "data_dir": tiny_pacs, "steps": 3}
+        records = run(tmp_path / name, {**hparams, "resnet_dropout": 0.5}, **flags)
+        return [[value for key, value in r.items() if key == "loss" or key.endswith("_acc")] for r in records]
+
+    assert losses("a") == losses("b") == losses("c", workers=2) != losses("d", seed=1)
+
+
+def test_trials_differ_where_the_splits_are_fixed(tmp_path):
+    first, second = (run(tmp_path / str(trial), steps=1, trial_seed=trial)[0]["loss"] for trial in (0, 1))
+    assert first != second
+
+
+def test_a_run_stopped_at_any_write_resumes_exactly(tmp_path, monkeypatch):
+    options = {"hparams": {"resnet_dropout": 0.5, "lr": 0.02}, "steps": 7, "checkpoint_freq": 3}
+    writes = []
+    monkeypatch.setattr(files.os, "fsync", writes.append)
+    run(tmp_path / "whole", **options)
+    for stop_at in range(len(writes)):
+        countdown = iter(range(stop_at, -100, -1))
+        monkeypatch.setattr(files.os, "fsync", lambda _, countdown=countdown: 1 / next(countdown))
+        with pytest.raises(ZeroDivisionError):
+            run(tmp_path / str(stop_at), **options)
+        run(tmp_path / str(stop_at), **options)
+        assert read_records(tmp_path / str(stop_at)) == read_records(tmp_path / "whole")
+        for name in ("last.pt", "selected.pt"):
+            expected = weights(tmp_path / "whole", name)
+            torch.testing.assert_close(weights(tmp_path / str(stop_at), name), expected, atol=0, rtol=0)
+
+
+def test_a_run_of_format_1_resumes_and_is_reported(tmp_path, asgdro):
+    folder = shutil.copytree(FIXTURES / "format_1" / "unfinished_run", tmp_path / "run")
+    stored = read_records(folder)
+    run(folder, {"image_size": 2}, steps=5, checkpoint_freq=2)
+    assert [record["step"] for record in read_records(folder)] == [0, 2, 4]
+    assert read_records(folder)[:2] == stored
+    assert "ASGDRO" in asgdro("report", folder).out
+
+
+def test_other_data_under_the_same_name_is_a_different_run(tmp_path, tiny_pacs):
+    options = {"hparams": {"backbone": "small_cnn", "image_size": 8}, "dataset": "PACS", "steps": 1}
+    records = run(tmp_path / "run", data_dir=tiny_pacs, **options)
+    moved = tiny_pacs.rename(tmp_path / "moved")
+    assert run(tmp_path / "run", data_dir=moved, **options) == records
+    write_image(moved / "PACS" / "photo" / "dog" / "more.png", 0)
+    with pytest.raises(UserError, match="different run: data is"):
+        run(tmp_path / "run", data_dir=moved, **options)
+
+
+def test_two_processes_never_share_a_folder(tmp_path):
+    run(tmp_path, steps=1)
+    (tmp_path / "done").unlink()
+    folder = RunFolder(tmp_path)
+    with folder.claimed_for(folder.identity()), pytest.raises(UserError, match="Another process"):
+        run(tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("steps", [3, 100])
+def test_a_diverged_run_is_never_done(tmp_path, steps):
+    with pytest.raises(UserError, match="diverged"):
+        run(tmp_path, {"lr": 1e30, "batch_size": 8}, steps=steps)
+    assert not (tmp_path / "done").exists()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_d4_damaged_images(tmp_path, tiny_pacs, workers):
+    hparams = {"backbone": "small_cnn", "image_size": 8, "num_workers": workers}
+    picture = tiny_pacs / "PACS" / "photo" / "dog" / "cut.JPG"
+    write_image(picture, 100, size=128)
+    picture.write_bytes(picture.read_bytes()[:2000])
+    assert run(tmp_path / "cut", hparams, dataset="PACS", data_dir=tiny_pacs, steps=1)
+    picture.write_bytes(b"")
+    with pytest.raises(UserError, match=r"^Cannot read the image .*cut\.JPG"):
+        run(tmp_path / "empty", hparams, dataset="PACS", data_dir=tiny_pacs, steps=1)
+
+
+def test_which_checkpoints_are_kept(tmp_path):
+    run(tmp_path / "all", steps=2, checkpoint_freq=1, save_model_every_checkpoint=True)
+    run(tmp_path / "none", steps=2, skip_model_save=True)
+    assert sorted(path.stem for path in tmp_path.glob("*/*.pt")) == ["last", "selected", "step0", "step1"]
