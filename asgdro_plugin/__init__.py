@@ -6,13 +6,18 @@ The start-up hook imports this module in every Python process, so all else loads
 from asgdro_plugin.hook import register
 
 __version__ = "0.1.0"
-__all__ = ["ASGDRO", "StepResult", "register"]
+__all__ = ["ASGDRO", "EnvironmentPartition", "StepResult", "register"]
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than the whole hook.
 if TYPE_CHECKING:
     from asgdro_plugin.core.step import ASGDRO, StepResult
+    from asgdro_plugin.data.wilds.partition import EnvironmentPartition
 
-_HOMES = {"ASGDRO": "asgdro_plugin.core.step", "StepResult": "asgdro_plugin.core.step"}
+_HOMES = {
+    "ASGDRO": "asgdro_plugin.core.step",
+    "StepResult": "asgdro_plugin.core.step",
+    "EnvironmentPartition": "asgdro_plugin.data.wilds.partition",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_REPAIRS = "asgdro_plugin.data.wilds.repairs"
 # Host module -> "our module:function" that extends it.
 EXTENSIONS = {
     "domainbed.algorithms": "asgdro_plugin.hosts.domainbed.algorithms:extend",
@@ -21,7 +22,17 @@ EXTENSIONS = {
     "domainbed.hparams_registry": "asgdro_plugin.hosts.domainbed.hparams_registry:extend",
     "domainbed.lib.fast_data_loader": "asgdro_plugin.hosts.domainbed.loaders:extend",
     "domainbed.networks": "asgdro_plugin.hosts.domainbed.networks:extend",
+    "wilds.common.utils": f"{_REPAIRS}:supply_group_means",
+    "wilds.datasets.archive.fmow_v1_0_dataset": f"{_REPAIRS}:allow_fractions_of_seconds",
+    "wilds.datasets.celebA_dataset": f"{_REPAIRS}:allow_writing_to_values",
+    "wilds.datasets.civilcomments_dataset": f"{_REPAIRS}:allow_numbers_in_splits",
+    "wilds.datasets.fmow_dataset": f"{_REPAIRS}:allow_fractions_of_seconds",
+    "wilds.datasets.rxrx1_dataset": f"{_REPAIRS}:allow_writing_to_values",
+    "wilds.datasets.unlabeled.civilcomments_unlabeled_dataset": f"{_REPAIRS}:allow_numbers_in_splits",
+    "wilds.datasets.unlabeled.fmow_unlabeled_dataset": f"{_REPAIRS}:allow_fractions_of_seconds",
 }
+# Host module -> a package that it must not find. With `outdated`, importing wilds contacts the network.
+HIDDEN = {"wilds.version": "outdated"}
 _EXTENDED = "__asgdro_extended__"
 
 
@@ -33,9 +44,16 @@ def start() -> None:
 
 def register() -> None:
     """Add the plugin to its hosts, whether they are imported already or later. Safe to repeat."""
-    if not is_active():
-        sys.meta_path.insert(0, _Finder())
-    for name in EXTENSIONS:
+    register_for("domainbed")
+    register_for("wilds")
+
+
+def register_for(host: str) -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    watched = [name for name in (*EXTENSIONS, *HIDDEN) if name.startswith(f"{host}.")]
+    _FINDER.watched.update(watched)
+    for name in watched:
         if sys.modules.get(name) is not None:
             _extend(name, sys.modules[name])
 
@@ -45,11 +63,11 @@ def is_disabled() -> bool:
 
 
 def is_active() -> bool:
-    return any(isinstance(finder, _Finder) for finder in sys.meta_path)
+    return _FINDER in sys.meta_path
 
 
 def _extend(name: str, module: "ModuleType") -> None:
-    if vars(module).get(_EXTENDED):
+    if name not in EXTENSIONS or vars(module).get(_EXTENDED):
         return
     setattr(module, _EXTENDED, True)
     try:
@@ -70,12 +88,13 @@ class _Finder:
     """Lets the usual finders locate a host module, then wraps its loader."""
 
     def __init__(self) -> None:
+        self.watched: set[str] = set()
         self._searching: set[str] = set()  # Other hooks of this kind ask us in turn.
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in EXTENSIONS or name in self._searching:
+        if name not in self.watched or name in self._searching:
             return None
         self._searching.add(name)
         try:
@@ -101,5 +120,16 @@ class _ExtendingLoader:
     def exec_module(self, module: "ModuleType") -> None:
         module.__loader__ = self._spec.loader = self._loader
         vars(module).pop(_EXTENDED, None)  # A reload redefines what we wrapped.
-        self._loader.exec_module(module)
+        hidden = [HIDDEN[self._spec.name]] if self._spec.name in HIDDEN else []
+        loaded = {name: sys.modules[name] for name in hidden if name in sys.modules}
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
+        try:
+            self._loader.exec_module(module)
+        finally:
+            for name in hidden:
+                del sys.modules[name]
+            sys.modules.update(loaded)
         _extend(self._spec.name, module)
+
+
+_FINDER = _Finder()

@@ -54,11 +54,15 @@ class Hparams(BaseModel):
     weight_decay: NonNegativeFloat = 0.0
     momentum: float = Field(0.9, ge=0, lt=1)
     amsgrad: bool = False
+    scheduler: Literal["constant", "linear", "cosine", "exponential"] = "constant"
+    warmup_steps: NonNegativeInt = 0
+    lr_decay: float = Field(0.96, gt=0, le=1)
 
     # The model
     backbone: str | None = None
     pretrained: bool = True
     image_size: PositiveInt | None = None
+    max_token_length: int = Field(512, ge=3)
     freeze_bn: bool = False
     resnet18: bool = False
     resnet50_augmix: bool = True
@@ -68,7 +72,9 @@ class Hparams(BaseModel):
     # The data
     batch_size: PositiveInt = 32
     epochs: PositiveInt | None = None
-    sampler: Literal["uniform", "balanced"] | None = None
+    sampler: Literal["uniform", "balanced", "groups"] | None = None
+    n_groups_per_batch: PositiveInt = 4
+    distinct_groups: bool = True
     class_balanced: bool = False
     data_augmentation: bool = True
     num_workers: NonNegativeInt | None = None
@@ -81,7 +87,7 @@ class Hparams(BaseModel):
         return value
 
 
-def checked(values: Mapping[str, Any]) -> Hparams:
+def checked(values: Mapping[str, Any], remedy: str = "Correct it in --hparams.") -> Hparams:
     """Check the values under our names. Other names are a host's business."""
     try:
         return Hparams.model_validate(dict(values))
@@ -91,7 +97,7 @@ def checked(values: Mapping[str, Any]) -> Hparams:
             f"{issue['msg'].replace('Input', 'it').removeprefix('Value error, ')}."
             for issue in error.errors()
         ]
-        raise UserError(" ".join([*problems, "Correct it in --hparams."])) from None
+        raise UserError(" ".join([*problems, remedy])) from None
 
 
 def intended_name(name: str) -> str | None:

@@ -1,6 +1,8 @@
 """Seeds derived from names and numbers, as DomainBed's protocol derives them."""
 
 import hashlib
+from collections.abc import Mapping
+from typing import Any
 
 
 def seed_hash(*parts: object) -> int:
@@ -12,3 +14,15 @@ def seed_hash(*parts: object) -> int:
 def job_seed(dataset: str, algorithm: str, test_envs: list[int], hparams_seed: int, trial_seed: int) -> int:
     """The ``--seed`` that a sweep gives to a job."""
     return seed_hash(dataset, algorithm, test_envs, hparams_seed, trial_seed)
+
+
+def replicate_number(args: Mapping[str, Any]) -> int:
+    """Which repeat a run is: ``trial_seed`` in a sweep or where that is set, and otherwise ``seed``."""
+    job = (
+        args["dataset"],
+        args["algorithm"],
+        list(args["test_envs"]),
+        args["hparams_seed"],
+        args["trial_seed"],
+    )
+    return int(args["trial_seed"] if args["trial_seed"] or args["seed"] == job_seed(*job) else args["seed"])

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support import DOMAINBED_DIR, write_domains
+from tests.support import DOMAINBED_DIR, WILDS_DIR, write_domains
 
 
 def pytest_runtest_setup(item):
@@ -17,12 +17,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def checkout(variable, path, subfolder):
+    if not (path / subfolder).is_dir():
+        (pytest.fail if variable in os.environ else pytest.skip)(f"no checkout at {path}; set {variable}")
+    return path
+
+
 @pytest.fixture(scope="session")
 def domainbed_dir():
-    if not (DOMAINBED_DIR / "domainbed").is_dir():
-        reason = f"no DomainBed checkout at {DOMAINBED_DIR}; set DOMAINBED_DIR"
-        (pytest.fail if "DOMAINBED_DIR" in os.environ else pytest.skip)(reason)
-    return DOMAINBED_DIR
+    return checkout("DOMAINBED_DIR", DOMAINBED_DIR, "domainbed")
 
 
 @pytest.fixture(scope="session")
@@ -57,3 +60,21 @@ def asgdro(capsys):
         return printed
 
     return call
+
+
+@pytest.fixture(scope="session")
+def wilds_dir():
+    return checkout("WILDS_DIR", WILDS_DIR, "examples")
+
+
+@pytest.fixture(scope="session")
+def wilds_data(tmp_path_factory):
+    """A data folder with a tiny copy of each WILDS data set, and a tiny text model. Do not change it."""
+    from tests.wilds import layouts
+
+    data_dir = tmp_path_factory.mktemp("wilds_data")
+    for name in layouts.RECIPES:
+        layouts.write_layout(name, data_dir)
+    torch.manual_seed(0)
+    layouts.write_text_model(data_dir / "text_model")
+    return data_dir

@@ -15,6 +15,7 @@ from asgdro_plugin.training.plan import plan
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser().resolve()
+WILDS_DIR = Path(os.environ.get("WILDS_DIR", "~/wilds")).expanduser().resolve()
 PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 
 

@@ -16,6 +16,7 @@ COMMANDS: Commands = {
     "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in about a minute"),
     "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
     "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
+    "wilds": ("asgdro_plugin.cli.wilds:main", "Leaderboard files, and WILDS' own trainer with ASGDRO added"),
     "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
 }
 USER_ERROR, INTERRUPTED = 2, 130

@@ -1,8 +1,10 @@
 """``asgdro train``"""
 
+import re
 from collections.abc import Sequence
 
 from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.records.metrics import shown
 from asgdro_plugin.training.job import Job
 
 
@@ -18,9 +20,11 @@ def main(program: str, arguments: Sequence[str]) -> None:
 
     best = selected_record(train(checked))
     print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}:")
-    scores = {key: value for key, value in best.items() if "_acc" in key and isinstance(value, float)}
+    metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
+    keys = sorted(
+        key for key in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", key)
+    )
     held_out = tuple(f"env{i}_" for i in checked.job.test_envs or ())
-    for key, value in sorted(scores.items()):
-        print(
-            f"  {key:{max(map(len, scores))}}  {100 * value:5.1f}" + "  held out" * key.startswith(held_out)
-        )
+    for key in keys:
+        remark = "  held out" if key.startswith(held_out) else ""
+        print(f"  {key:{max(map(len, keys))}}  {shown(key, best[key]):>6}{remark}")

@@ -24,7 +24,20 @@ class Task:
     groups_are_domains: bool = False
     """Whether each batch is one run of examples per training domain, as in DomainBed."""
     preprocessing: str | None = None
-    """The name of the image transform, if inputs come from files."""
+    """The name of the image transform if inputs come from files, or ``text``."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.preprocessing == "text"
+
+    @property
+    def is_regression(self) -> bool:
+        """Without classes, the target is one number."""
+        return not self.class_names
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.class_names) or 1
 
 
 class Source(Protocol):
@@ -64,3 +77,5 @@ class GroupedData:
     """The record keys whose mean selects the checkpoint. None is ever a test score."""
     epoch_size: int
     environments: tuple[str, ...] | None = None
+    headline: tuple[str, ...] = ("acc", "worst_group_acc")
+    """The metrics that a report's table shows, for fixed splits."""

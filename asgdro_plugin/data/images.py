@@ -1,6 +1,7 @@
 """Reading image files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -13,12 +14,12 @@ from asgdro_plugin.errors import UserError, first_line
 Transform = Callable[[Image.Image], Tensor]
 
 
-def open_image(path: str) -> Image.Image:
-    """The file's picture in RGB. One that is cut off loads as far as it goes, as in DomainBed."""
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Name the file in any error. One that is cut off loads as far as it goes, as in DomainBed."""
     allowed_before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
     try:
-        with Image.open(path) as image:
-            return image.convert("RGB")
+        yield
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(
             f"Cannot read the image {path} ({first_line(error)}). Replace or remove it."
@@ -31,6 +32,13 @@ def open_image(path: str) -> Image.Image:
 class ImageFiles:
     paths: Sequence[str]
     transform: Transform
+    opener: Callable[[int], Image.Image] | None = None
+    """Opens a row's picture, where the data set has its own way."""
+
+    def picture(self, row: int) -> Image.Image:
+        path = self.paths[row]
+        with reading(path), self.opener(row) if self.opener else Image.open(path) as image:
+            return image.convert("RGB")
 
     def load(self, rows: Rows) -> Tensor:
-        return torch.stack([self.transform(open_image(self.paths[row])) for row in rows])
+        return torch.stack([self.transform(self.picture(row)) for row in rows.tolist()])

@@ -93,4 +93,6 @@ def _unchanged(batch: object) -> object:
 def to_device(inputs: Inputs, device: torch.device) -> Inputs:
     if isinstance(inputs, Mapping):
         return {name: to_device(tensor, device) for name, tensor in inputs.items()}
+    if isinstance(inputs, list):
+        return [to_device(item, device) for item in inputs]
     return inputs.to(device, non_blocking=device.type == "cuda")

@@ -1,7 +1,8 @@
 """Every data set that the runner knows by name, with its default hyperparameters."""
 
 from asgdro_plugin.data.spec import DatasetSpec
-from asgdro_plugin.errors import match_name
+from asgdro_plugin.data.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES
+from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.hparams import Choice, fixed, one_of, power_of_ten, power_of_two
 
 # The spaces of domain data sets are DomainBed's, so that the same flags give the same draws.
@@ -65,8 +66,14 @@ _SPECS = [
         batch_size=power_of_two(32, 3, 5),
     ),
 ]
+_SPECS += [recipe.as_dataset() for recipe in RECIPES.values()]
 DATASETS = {spec.name: spec for spec in _SPECS}
 
 
 def find_dataset(name: str) -> DatasetSpec:
+    if task := ONLY_IN_RUN_EXPT.get(name.lower()):
+        raise UserError(
+            f"{name.lower()} is {task}, which our runner does not train. Use WILDS' own trainer: "
+            f"asgdro wilds run_expt --dataset {name.lower()} --algorithm ASGDRO --root_dir DATA"
+        )
     return DATASETS[match_name("data set", name, DATASETS)]

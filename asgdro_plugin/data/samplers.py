@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from asgdro_plugin.data.grouped import GroupedData, Rows
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Hparams
 
 
@@ -32,6 +33,9 @@ class Members:
 
     def __len__(self) -> int:
         return len(self._sizes)
+
+    def of(self, group: int) -> Rows:
+        return self._order[self._starts[group] : self._starts[group] + self._sizes[group]]
 
     def draw(self, which: Rows, random: np.random.Generator) -> Rows:
         """One member of each listed group, counting only the groups that occur."""
@@ -71,6 +75,30 @@ class Balanced(Sampler):
         return self._members.draw(random.integers(len(self._members), size=self._batch_size), random)
 
 
+class FewGroups(Sampler):
+    """WILDS' group loader: some groups are chosen, and each fills an equal share of the batch."""
+
+    def __init__(self, groups: Rows, count: int, batch_size: int, seed: int, *, distinct: bool) -> None:
+        super().__init__(batch_size, seed)
+        self._members, self._count, self._distinct = Members(groups), count, distinct
+        if distinct and count > len(self._members):
+            raise UserError(
+                f"n_groups_per_batch is {count}, but training has only {len(self._members)} groups. "
+                'Lower it, or set "distinct_groups": false.'
+            )
+        if batch_size % count:
+            raise UserError(
+                f"batch_size {batch_size} is no multiple of n_groups_per_batch {count}. Change one."
+            )
+
+    def __getitem__(self, step: int) -> Rows:
+        random = self._random(step)
+        chosen = random.choice(len(self._members), self._count, replace=not self._distinct)
+        shares = [self._members.of(group) for group in chosen]
+        share = self._batch_size // self._count
+        return np.concatenate([random.choice(rows, share, replace=len(rows) < share) for rows in shares])
+
+
 class PerDomain(Sampler):
     """``batch_size`` examples from each domain in turn, with replacement, optionally balanced by class."""
 
@@ -97,4 +125,7 @@ def build_sampler(data: GroupedData, hparams: Hparams, seed: int) -> Sampler:
         return PerDomain(groups, classes, hparams.batch_size, seed)
     if hparams.sampler == "balanced":
         return Balanced(groups, hparams.batch_size, seed)
+    if hparams.sampler == "groups":
+        count = hparams.n_groups_per_batch
+        return FewGroups(groups, count, hparams.batch_size, seed, distinct=hparams.distinct_groups)
     return Uniform(len(groups), hparams.batch_size, seed)

@@ -20,6 +20,9 @@ class DataRequest:
     trial_seed: int = 0
     holdout_fraction: float = 0.2
     uda_holdout_fraction: float = 0.0
+    groupby: tuple[str, ...] | None = None
+    fold: str | None = None
+    download: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class DatasetSpec:
     environments: tuple[str, ...] | None = None
     """None for a data set with fixed splits."""
     folder: str | None = None
+    groupby: tuple[str, ...] | None = None
+    """The default grouping, where a user may choose another."""
+    folds: str = ""
     steps: int = 5001
     checkpoint_freq: int = 100
     """With ``steps``, the length of a run where ``epochs`` is not set."""

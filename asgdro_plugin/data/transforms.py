@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch import Tensor
 from torchvision import transforms
 
 from asgdro_plugin.data.images import Transform
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+CELEBA_WIDTH = 178
 
 
 def _normalised(*steps: Any) -> list[Any]:
@@ -26,7 +29,40 @@ def _domainbed(size: int, augment: bool) -> list[Any]:
     )
 
 
-_STEPS: dict[str, Callable[[int, bool], list[Any]]] = {"domainbed": _domainbed}
+def _resize(size: int, augment: bool) -> list[Any]:
+    return _normalised(transforms.Resize((size, size)))
+
+
+def _centre_crop(size: int, augment: bool) -> list[Any]:
+    enlarged = size * 256 // 224
+    return _normalised(transforms.Resize((enlarged, enlarged)), transforms.CenterCrop(size))
+
+
+def _celeba(size: int, augment: bool) -> list[Any]:
+    return [transforms.CenterCrop(CELEBA_WIDTH), *_resize(size, augment)]
+
+
+def _rxrx1(size: int, augment: bool) -> list[Any]:
+    turns = [_quarter_turn, transforms.RandomHorizontalFlip()] if augment else []
+    return [transforms.Resize((size, size)), transforms.ToTensor(), *turns, _standardised]
+
+
+def _quarter_turn(image: Tensor) -> Tensor:
+    return image.rot90(int(torch.randint(4, ())), dims=(1, 2))
+
+
+def _standardised(image: Tensor) -> Tensor:
+    deviation, mean = torch.std_mean(image, dim=(1, 2), keepdim=True)
+    return (image - mean) / torch.where(deviation == 0, 1, deviation)
+
+
+_STEPS: dict[str, Callable[[int, bool], list[Any]]] = {
+    "domainbed": _domainbed,
+    "resize": _resize,
+    "centre_crop": _centre_crop,
+    "celebA": _celeba,
+    "rxrx1": _rxrx1,
+}
 
 
 def image_transform(name: str, size: int, *, augment: bool) -> Transform:

@@ -12,6 +12,8 @@ from shutil import which
 from typing import Literal, NamedTuple
 
 from asgdro_plugin import hook
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hosts.wilds.launcher import find_examples
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.versions import installed_version
 
@@ -33,6 +35,13 @@ import json
 from domainbed import algorithms, datasets, hparams_registry, networks
 from domainbed.lib import fast_data_loader
 print(json.dumps([*vars(algorithms), *vars(datasets)]))
+"""
+
+
+_WILDS_PROBE = """
+import torch
+from wilds.common.utils import avg_over_groups
+print(avg_over_groups(torch.ones(1), torch.zeros(1, dtype=torch.long), 1)[0].item())
 """
 
 
@@ -66,6 +75,7 @@ def diagnose(domainbed_dir: Path | None = None) -> Iterator[Finding]:
     yield _device()
     yield _hook()
     yield from _domainbed(domainbed_dir)
+    yield from _wilds()
 
 
 def _libraries() -> Iterator[Finding]:
@@ -133,3 +143,20 @@ def _domainbed_names(checkout: Path) -> Finding:
             "PROBLEM", "DomainBed", detail, "See the start-up hook above; a fork may differ too much."
         )
     return Finding("ok", "DomainBed", f"{checkout} sees {', '.join(wanted)}")
+
+
+def _wilds() -> Iterator[Finding]:
+    answer = _probe(_WILDS_PROBE)
+    if answer.output is None:
+        yield Finding(
+            "PROBLEM", "WILDS", f"group metrics fail: {answer.errors[-1]}", "See the start-up hook above."
+        )
+    else:
+        yield Finding("ok", "WILDS", "group metrics work")
+    try:
+        yield Finding("ok", "WILDS trainer", str(find_examples(None) / "run_expt.py"))
+    except UserError:
+        remedy = "Name a checkout of p-lambda/wilds with WILDS_DIR."
+        yield Finding(
+            "absent", "WILDS trainer", "no checkout found; only `asgdro wilds run_expt` needs one", remedy
+        )

@@ -9,10 +9,9 @@ from asgdro_plugin.core.step import ASGDRO, StepResult
 from asgdro_plugin.data.grouped import Inputs, Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.methods.divergence import DivergenceGuard
 from asgdro_plugin.methods.optimizers import build_optimizer
 from asgdro_plugin.methods.spec import MethodSpec
-
-MAX_SKIPPED_IN_A_ROW = 25
 
 
 class Method(nn.Module, ABC):
@@ -22,7 +21,7 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.task, self.hparams, self.reweights = task, hparams, spec.reweights
         self.network = network
-        self.optimizer = build_optimizer(network, hparams)
+        self.optimizer = build_optimizer(network, hparams, is_text=task.is_text)
         try:
             self.robust = ASGDRO(
                 network,
@@ -41,7 +40,7 @@ class Method(nn.Module, ABC):
         except ValueError as error:
             raise UserError(str(error)) from error
         self.group_weights = self.robust.weights
-        self.skipped_in_a_row = 0
+        self.guard = DivergenceGuard()
 
     @abstractmethod
     def forward(self, inputs: Inputs) -> Tensor:
@@ -63,12 +62,7 @@ class Method(nn.Module, ABC):
                 "Batch norm was given a single value per channel. Raise batch_size, micro_batch or "
                 'image_size, or set "freeze_bn": true.'
             ) from error
-        self.skipped_in_a_row = self.skipped_in_a_row + 1 if result.skipped else 0
-        if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise UserError(
-                f"Training has diverged: the loss or gradient was not finite in {MAX_SKIPPED_IN_A_ROW} steps "
-                "in a row. Lower lr or rho, set max_grad_norm, or look for NaN in the data."
-            )
+        self.guard.count(skipped=result.skipped)
         return result
 
 

@@ -1,13 +1,21 @@
 """The optimiser that the hyperparameters describe."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
 from asgdro_plugin.hparams import Hparams
 
+UNDECAYED_IN_TEXT_MODELS = ("bias", "LayerNorm.weight")  # Under AdamW, as in WILDS.
 
-def build_optimizer(network: nn.Module, hparams: Hparams) -> torch.optim.Optimizer:
-    parameters = list(network.parameters())
+
+def build_optimizer(network: nn.Module, hparams: Hparams, *, is_text: bool = False) -> torch.optim.Optimizer:
+    exempt = UNDECAYED_IN_TEXT_MODELS if is_text and hparams.optimizer == "adamw" else ()
+    named = list(network.named_parameters())
+    parameters: list[dict[str, Any]] = [{"params": [p for name, p in named if not name.endswith(exempt)]}]
+    if exempt:
+        parameters.append({"params": [p for name, p in named if name.endswith(exempt)], "weight_decay": 0.0})
     if hparams.optimizer == "sgd":
         return torch.optim.SGD(parameters, hparams.lr, hparams.momentum, weight_decay=hparams.weight_decay)
     adam = torch.optim.AdamW if hparams.optimizer == "adamw" else torch.optim.Adam

@@ -11,6 +11,7 @@ from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.methods.method import Method, domain_sizes
 from asgdro_plugin.methods.spec import MethodSpec
 from asgdro_plugin.models.networks import batch_norms, classifier, image_featurizer
+from asgdro_plugin.models.text import TextClassifier
 
 
 class Supervised(Method):
@@ -29,6 +30,8 @@ class Supervised(Method):
             logits = torch.cat([self(domain) for domain in inputs.split(domain_sizes(groups))])
         else:
             logits = self(inputs)
+        if self.task.is_regression:
+            return (logits - targets).square().mean(1)
         return F.cross_entropy(logits, targets, reduction="none")
 
     def _normalises_each_domain(self) -> bool:
@@ -40,7 +43,9 @@ class Supervised(Method):
         )
 
 
-def _network(task: Task, hparams: Hparams) -> nn.Sequential:
+def _network(task: Task, hparams: Hparams) -> nn.Module:
+    if task.is_text:
+        return TextClassifier(task.n_outputs, hparams)
     featurizer = image_featurizer(task.input_shape, hparams)
-    head = classifier(featurizer.n_outputs, len(task.class_names), nonlinear=hparams.nonlinear_classifier)
+    head = classifier(featurizer.n_outputs, task.n_outputs, nonlinear=hparams.nonlinear_classifier)
     return nn.Sequential(featurizer, head)

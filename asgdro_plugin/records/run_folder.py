@@ -20,6 +20,7 @@ Record = dict[str, Any]
 
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
+PREDICTIONS = "predictions.pt"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
 
@@ -35,6 +36,11 @@ class RunFolder:
     @property
     def selected_checkpoint(self) -> Path:
         return self.path / SELECTED
+
+    @property
+    def predictions(self) -> Path:
+        """The selected model's, kept even where models are not."""
+        return self.path / PREDICTIONS
 
     @property
     def log(self) -> Path:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import rich.table
 from rich import box
@@ -10,19 +10,23 @@ from rich.console import Console
 from rich.text import Text
 
 from asgdro_plugin.reporting.results import Report
-from asgdro_plugin.reporting.tables import tables_of
+from asgdro_plugin.reporting.tables import Table, tables_of
 
 
 def as_table(report: Report) -> str:
+    return drawn(tables_of(report))
+
+
+def drawn(tables: Sequence[Table]) -> str:
     text = io.StringIO()
     console = Console(file=text, width=10_000, color_system=None)  # A number is never cut to fit.
-    for table in tables_of(report):
-        drawn = rich.table.Table(box=box.ASCII2, show_edge=False)
+    for table in tables:
+        grid = rich.table.Table(box=box.ASCII2, show_edge=False)
         for position, title in enumerate(table.header):
-            drawn.add_column(Text(title), justify="right" if position else "left")
+            grid.add_column(Text(title), justify="right" if position else "left")
         for row in table.rows:
-            drawn.add_row(*map(Text, row))
-        console.print(Text(table.title), "", drawn, "", sep="\n")
+            grid.add_row(*map(Text, row))
+        console.print(Text(table.title), "", grid, "", sep="\n")
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().rstrip().splitlines())
 
 

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.reporting.runs import Run, load_runs
+from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
 
 AVERAGE = "Avg"
-FIXED_SPLIT_METRICS = ("acc", "worst_group_acc")
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
@@ -102,14 +102,14 @@ def _repeated_jobs(dataset: str, algorithm: str, runs: Sequence[Run]) -> list[st
 
 
 def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:
-    # Runs that differ in --seed alone are replicates. They must not compete with each other.
-    trials = defaultdict(list)
+    # Runs that differ in --seed or --fold alone are replicates. They must not compete with each other.
+    trials: dict[tuple[int, int], list[Run]] = defaultdict(list)
     for (trial_seed, _), replicates in grouped(runs, lambda r: (r.args["trial_seed"], r.setting)).items():
-        seeds = sorted({run.args["seed"] for run in replicates})
-        for run in replicates:
-            trials[trial_seed, seeds.index(run.args["seed"])].append(run)
+        repeats = grouped(replicates, lambda run: (run.args["seed"], run.args.get("fold")))
+        for position, repeat in enumerate(sorted(repeats)):
+            trials[trial_seed, position] += repeats[repeat]
     picks = [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
-    for metric in FIXED_SPLIT_METRICS:
+    for metric in dict.fromkeys([*runs[0].headline, *STANDARD_METRICS]):
         if scored := [pick for pick in picks if pick.record.get(f"test_{metric}") is not None]:
-            values = [100 * pick.record[f"test_{metric}"] for pick in scored]
+            values = [display_scale(metric) * pick.record[f"test_{metric}"] for pick in scored]
             yield Cell(dataset, algorithm, "validation", None, metric, float(np.mean(values)), values, scored)

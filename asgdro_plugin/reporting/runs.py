@@ -12,6 +12,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
+STANDARD_METRICS = ("acc", "worst_group_acc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +29,18 @@ class Run:
     def hparams(self) -> dict[str, Any]:
         return dict(self.records[-1].get("hparams", {}))
 
+    @property
+    def headline(self) -> list[str]:
+        return list(self.records[-1].get("headline", STANDARD_METRICS))
+
     @cached_property
     def setting(self) -> tuple[int, str]:
         """Equal for runs that try the same hyperparameters in one trial."""
         overrides = json.loads(self.args.get("hparams") or "{}")
         overrides.pop("num_workers", None)
-        return self.args["hparams_seed"], json.dumps([overrides, self.args.get("steps")], sort_keys=True)
+        return self.args["hparams_seed"], json.dumps(
+            [overrides, self.args.get("steps"), self.args.get("groupby")], sort_keys=True
+        )
 
     @cached_property
     def environments(self) -> list[str]:

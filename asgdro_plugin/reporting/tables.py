@@ -1,7 +1,9 @@
 """A report's cells laid out as tables of text, ready for any format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from asgdro_plugin.records.metrics import decimals, display_scale
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report, grouped
 
 RULE_TITLES = {
@@ -23,7 +25,8 @@ class Table:
 def cell_text(cell: Cell | None, usual_trials: int) -> str:
     if cell is None:
         return MISSING
-    text = f"{cell.mean:.1f}" if cell.stderr is None else f"{cell.mean:.1f} ± {cell.stderr:.1f}"
+    places = decimals(cell.metric)
+    text = f"{cell.mean:.{places}f}" + ("" if cell.stderr is None else f" ± {cell.stderr:.{places}f}")
     return text if len(cell.values) == usual_trials else f"{text} ({_trials(len(cell.values))})"
 
 
@@ -32,22 +35,27 @@ def _trials(count: int) -> str:
 
 
 def tables_of(report: Report) -> list[Table]:
-    environments = {run.args["dataset"]: run.environments for run in report.runs}
+    examples = {run.args["dataset"]: run for run in report.runs}
     tables = []
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
         trials = max(len(cell.values) for cell in cells)
-        if rule == "validation":
-            columns = list(dict.fromkeys(cell.metric for cell in cells))
-            header = [METRIC_TITLES.get(metric, metric) for metric in columns]
-            keys = {key for cell in cells for pick in cell.picks for key in pick.record["selection_keys"]}
-            selected_on = " or ".join(sorted(keys))
-        else:
-            header = columns = [*environments[dataset], AVERAGE]
-            selected_on = RULE_TITLES[rule]
+        is_fixed = rule == "validation"
+        columns = examples[dataset].headline if is_fixed else [*examples[dataset].environments, AVERAGE]
+        header = ["Algorithm", *(METRIC_TITLES.get(name, name) if is_fixed else name for name in columns)]
         rows = []
         for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items():
             by_column = {cell.test_env or cell.metric: cell for cell in own}
             rows.append([algorithm, *(cell_text(by_column.get(column), trials) for column in columns)])
-        title = f"{dataset}: test accuracy (%), {_trials(trials)}, selected on {selected_on}"
-        tables.append(Table(title, ["Algorithm", *header], rows))
+            if is_fixed:
+                rows[-1].append(_any_of(pick.run.hparams.get("sampler", "unknown") for pick in own[0].picks))
+        if is_fixed:
+            keys = (key for cell in cells for pick in cell.picks for key in pick.record["selection_keys"])
+            header.append("Sampler")
+        unit = " (%)" if display_scale(cells[0].metric) == 100 else ""
+        title = f"{dataset}: test results{unit}, {_trials(trials)}, selected on "
+        tables.append(Table(title + (_any_of(keys) if is_fixed else RULE_TITLES[rule]), header, rows))
     return tables
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return " or ".join(sorted(set(names)))

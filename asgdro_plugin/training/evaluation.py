@@ -57,7 +57,7 @@ def evaluate(
                             f"Training has diverged: the model's outputs on {name} are not finite. "
                             "Lower lr or rho, set max_grad_norm, or look for NaN in the data."
                         )
-                    parts.append(outputs.argmax(1))
+                    parts.append(outputs if data.task.is_regression else outputs.argmax(1))
                     advance(len(outputs))
                 predictions[name] = torch.cat(parts)
                 metrics |= {f"{name}_{key}": v for key, v in data.score(split, predictions[name]).items()}

@@ -10,7 +10,7 @@ class Job:
     """Train one model. Running the same command again resumes it."""
 
     dataset: str
-    """A data set's name, such as ColoredDigits, DebugDigits or PACS."""
+    """A data set's name, such as ColoredDigits, PACS or camelyon17."""
     algorithm: str = "ASGDRO"
     """ERM, ASAM, GroupDRO or ASGDRO."""
     output_dir: Path
@@ -19,6 +19,12 @@ class Job:
     """The folder that holds the data set's folder."""
     test_envs: tuple[int, ...] | None = None
     """The domains to hold out, numbered from 0. Without it, domain 0."""
+    groupby: tuple[str, ...] | None = None
+    """The metadata fields of a WILDS data set that make its groups. Each has a default."""
+    fold: str | None = None
+    """poverty's fold, A to E. Without it, seed or trial 0 takes A, 1 takes B, and so on."""
+    download: bool = False
+    """Download a WILDS data set that is not in the data folder."""
     hparams: str | None = None
     """Hyperparameters as a JSON object, such as '{"rho": 0.5}'."""
     hparams_seed: int = 0

@@ -11,6 +11,7 @@ from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.loading import load_batches
 from asgdro_plugin.data.samplers import Sampler, build_sampler
+from asgdro_plugin.records.metrics import shown
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.selection import validation_score
 from asgdro_plugin.records.versions import stamp
@@ -65,6 +66,8 @@ def _run_steps(state: RunState, data: GroupedData, sampler: Sampler, seed: int) 
     )
     with closing(batches), progress.task(title, schedule.steps, done=steps.start) as advance:
         for state.step in steps:
+            for group in method.optimizer.param_groups:
+                group["lr"] = schedule.learning_rate(state.step, method.hparams)
             started = time.perf_counter()
             state.tally.add(method.update(*next(batches)))
             state.tally.seconds += time.perf_counter() - started
@@ -92,10 +95,13 @@ def _record(state: RunState, data: GroupedData, schedule: Schedule, seed: int) -
     }
     if data.environments:
         record["environments"] = list(data.environments)
+    else:
+        record["headline"] = list(data.headline)
     if state.tally.skipped:
         log.warning("%d steps were skipped, as their loss or gradient was not finite.", state.tally.skipped)
     loss = "none" if record["loss"] is None else f"{record['loss']:.4f}"
-    log.info("Step %d: loss %s, validation %.1f", state.step, loss, 100 * validation_score(record))
+    score = shown(data.selection_keys[0], validation_score(record))
+    log.info("Step %d: loss %s, validation %s", state.step, loss, score)
     state.records.append(record)
     state.tally = Tally()
 

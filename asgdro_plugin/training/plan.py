@@ -7,10 +7,11 @@ from typing import Any
 
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.hparams import checked, checked_overrides, draw, parse_json
 from asgdro_plugin.methods.registry import find_method, unused_hparams
 from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.seeding import replicate_number
 from asgdro_plugin.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ INCIDENTAL_ARGS = (
     "output_dir",
     "data_dir",
     "device",
+    "download",
     "hparams",
     "skip_model_save",
     "save_model_every_checkpoint",
@@ -61,6 +63,9 @@ class Plan:
             job.trial_seed,
             job.holdout_fraction,
             job.uda_holdout_fraction,
+            job.groupby,
+            job.fold,
+            job.download,
         )
 
 
@@ -82,6 +87,7 @@ def plan(job: Job) -> Plan:
         output_dir=Path(job.output_dir).expanduser(),
         data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser(),
     )
+    job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
     return Plan(job, dataset, method, _hparams(job, dataset, method))
 
 
@@ -121,6 +127,26 @@ def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:
     return chosen
 
 
+def _groupby(job: Job, dataset: DatasetSpec) -> tuple[str, ...] | None:
+    if job.groupby is None:
+        return dataset.groupby and tuple(sorted(dataset.groupby))
+    if dataset.groupby is None:
+        raise UserError(f"The groups of {dataset.name} are fixed. Remove --groupby.")
+    if not job.groupby:
+        raise UserError(f"--groupby needs at least one field, such as {dataset.groupby[0]}.")
+    return tuple(sorted(set(job.groupby)))
+
+
+def _fold(job: Job, dataset: DatasetSpec) -> str | None:
+    if not dataset.folds:
+        if job.fold:
+            raise UserError(f"{dataset.name} has no folds. Remove --fold.")
+        return None
+    if job.fold:
+        return match_name("fold", job.fold, dataset.folds)
+    return dataset.folds[replicate_number(asdict(job)) % len(dataset.folds)]
+
+
 def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, Any]:
     """From weakest to strongest: the data set, the algorithm, the two together, and the user."""
     space = {**dataset.space, **method.space, **dataset.algorithm_spaces.get(method.name, {})}
@@ -132,6 +158,8 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
             raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
     elif overrides.get("sampler"):
         raise UserError(f"{dataset.name} draws batch_size examples from each domain. Remove sampler.")
+    if overrides.keys() & {"n_groups_per_batch", "distinct_groups"} and overrides.get("sampler") != "groups":
+        raise UserError('n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.')
     unused = unused_hparams(method) - space.keys()
     if ignored := sorted(unused & overrides.keys()):
         log.warning("%s does not use %s.", method.name, ", ".join(ignored))

@@ -1,9 +1,10 @@
-"""How long a run is, and when it is evaluated."""
+"""How long a run is, when it is evaluated, and how its learning rate moves."""
 
 import math
 from dataclasses import dataclass
 
 from asgdro_plugin.data.grouped import GroupedData
+from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.training.plan import Plan
 
 
@@ -30,6 +31,19 @@ class Schedule:
         if self.checkpoint_freq is None:
             return (step + 1) % self.steps_per_epoch == 0
         return step % self.checkpoint_freq == 0
+
+    def learning_rate(self, step: int, hparams: Hparams) -> float:
+        """A function of the step alone, so a resumed run needs no scheduler state."""
+        if step < hparams.warmup_steps:
+            return hparams.lr * step / hparams.warmup_steps
+        done = (step - hparams.warmup_steps) / max(1, self.steps - hparams.warmup_steps)
+        factors = {
+            "constant": 1.0,
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "exponential": hparams.lr_decay ** (step // self.steps_per_epoch),
+        }
+        return hparams.lr * float(factors[hparams.scheduler])
 
     def epoch_at(self, step: int) -> float:
         """DomainBed counts the steps before this one. By epochs, the first evaluation is at 1."""

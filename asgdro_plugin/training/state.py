@@ -56,7 +56,7 @@ class RunState:
         training = {
             "optimizer": self.method.optimizer.state_dict(),
             "random_state": random_state(self.device),
-            "skipped_in_a_row": self.method.skipped_in_a_row,
+            "skipped_in_a_row": self.method.guard.skipped_in_a_row,
             "tally": asdict(self.tally),
             "records": self.records,
         }
@@ -69,7 +69,7 @@ class RunState:
         saved = load_checkpoint(self.folder.last_checkpoint)
         self.method.load_state_dict(saved["model"])
         self.method.optimizer.load_state_dict(saved["optimizer"])
-        self.method.skipped_in_a_row = saved["skipped_in_a_row"]
+        self.method.guard.skipped_in_a_row = saved["skipped_in_a_row"]
         self.step, self.tally = saved["step"], Tally(**saved["tally"])
         self.records, self.predictions = saved["records"], saved["predictions"]
         restore_random_state(saved["random_state"], self.device)
@@ -91,6 +91,7 @@ class RunState:
             model = {**self._model(), "record": self.records[-1]}
             if selected_record(self.records) is self.records[-1]:
                 save_checkpoint(self.folder.selected_checkpoint, model)
+                save_checkpoint(self.folder.predictions, {"step": self.step, "predictions": self.predictions})
             if self.plan.job.save_model_every_checkpoint:
                 save_checkpoint(self.folder.step_checkpoint(self.step), model)
         self.folder.write_records(self.records)

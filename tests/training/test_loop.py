@@ -129,4 +129,11 @@ def test_d4_damaged_images(tmp_path, tiny_pacs, workers):
 def test_which_checkpoints_are_kept(tmp_path):
     run(tmp_path / "all", steps=2, checkpoint_freq=1, save_model_every_checkpoint=True)
     run(tmp_path / "none", steps=2, skip_model_save=True)
-    assert sorted(path.stem for path in tmp_path.glob("*/*.pt")) == ["last", "selected", "step0", "step1"]
+    assert sorted(path.stem for path in tmp_path.glob("all/*.pt")) == [
+        "last",
+        "predictions",
+        "selected",
+        "step0",
+        "step1",
+    ]
+    assert [path.stem for path in tmp_path.glob("none/*.pt")] == ["predictions"]

@@ -64,7 +64,7 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:
-    if name in DATASETS and DATASETS[name].folder:
+    if name in DATASETS and DATASETS[name].folder and DATASETS[name].environments:
         locate(DATASETS[name], None if root is None else Path(root))
 
 

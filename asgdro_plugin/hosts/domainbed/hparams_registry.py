@@ -11,7 +11,15 @@ from asgdro_plugin.hosts.domainbed.support import belongs_to_host, source_names,
 from asgdro_plugin.hparams import Hparams, intended_name, unknown_hparam
 from asgdro_plugin.methods.registry import METHODS
 
-RUNNER_ONLY = ("epochs", "sampler")
+RUNNER_ONLY = (
+    "epochs",
+    "sampler",
+    "n_groups_per_batch",
+    "distinct_groups",
+    "scheduler",
+    "warmup_steps",
+    "lr_decay",
+)
 
 
 def extend(module: ModuleType) -> None:

@@ -59,11 +59,14 @@ def import_transformers() -> Any:
     return transformers
 
 
-def transformers_model(name: str, *, pretrained: bool) -> Any:
-    """The headless model, in float32 and in training mode like any other new module."""
+def transformers_model(name: str, *, pretrained: bool, num_labels: int | None = None) -> Any:
+    """Headless, or a text classifier. It is float32 and in training mode, like any other new module."""
     transformers = import_transformers()
+    kind = transformers.AutoModelForSequenceClassification if num_labels else transformers.AutoModel
+    head = {"num_labels": num_labels} if num_labels else {}
     if pretrained:
-        return transformers.AutoModel.from_pretrained(name).float().train()
-    read_config(name, download=False)
-    config = transformers.AutoConfig.from_pretrained(name, local_files_only=True)
-    return transformers.AutoModel.from_config(config).float().train()
+        model = kind.from_pretrained(name, ignore_mismatched_sizes=bool(head), **head)
+    else:
+        read_config(name, download=False)
+        model = kind.from_config(transformers.AutoConfig.from_pretrained(name, local_files_only=True, **head))
+    return model.float().train()

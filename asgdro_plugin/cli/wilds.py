@@ -1,0 +1,133 @@
+"""``asgdro wilds submit``, ``check`` and ``run_expt``"""
+
+import argparse
+import json
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from asgdro_plugin.cli.main import dispatch
+from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.metrics import decimals
+
+log = logging.getLogger(__name__)
+
+COMMANDS = {
+    "submit": (f"{__name__}:submit", "Write runs' selected predictions in the leaderboard's layout"),
+    "check": (f"{__name__}:check", "Verify a submission and print its official metrics"),
+    "run_expt": (f"{__name__}:run_expt", "Run a WILDS checkout's own trainer, with ASGDRO added"),
+}
+
+
+def main(program: str, arguments: Sequence[str]) -> int:
+    return dispatch(program, COMMANDS, arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubmitOptions:
+    """Write each run's selected predictions in the WILDS leaderboard's layout, and one archive."""
+
+    runs: Positional[tuple[Path, ...]]
+    """Folders of runs, or folders that hold runs."""
+    output_dir: Path
+    """A new folder, or an earlier submission to which runs are being added."""
+    algorithm: str | None = None
+    """Which method to submit, if the runs have several."""
+
+
+def submit(program: str, arguments: Sequence[str]) -> None:
+    options = parse(SubmitOptions, program, arguments)
+    if not options.runs:
+        raise UserError(f"Name the runs to submit: {program} RUNS --output_dir FOLDER")
+
+    from asgdro_plugin.reporting.leaderboard.entries import choose_entries
+
+    entries = choose_entries([path.expanduser() for path in options.runs], options.algorithm)
+
+    from asgdro_plugin.reporting.leaderboard.submit import write_submission
+
+    archive = write_submission(entries, options.output_dir.expanduser())
+    for reason in entries.left_out:
+        log.warning("Left out %s", reason)
+    _warn_of(entries.not_standard)
+    for dataset, runs in entries.runs.items():
+        for replicate, run in runs.items():
+            print(f"{dataset} {replicate}  {run.folder.path}")
+    print(f"Wrote {archive} for {entries.algorithm}. Verify it with `asgdro wilds check`.")
+
+
+def _warn_of(broken_rules: Sequence[str]) -> None:
+    for reason in broken_rules:
+        log.warning("Not a standard submission: %s", reason)
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    """Verify a submission's names, splits, row counts and replicates, and print its official metrics."""
+
+    dir: Positional[Path]
+    """The submission's folder, or its archive."""
+    data_dir: Path | None = None
+    """The folder that holds the data sets. Without it, the one that the runs were trained on."""
+    format: Literal["table", "json"] = "table"
+
+
+def check(program: str, arguments: Sequence[str]) -> None:
+    options = parse(CheckOptions, program, arguments)
+
+    from asgdro_plugin.reporting.formats import drawn
+    from asgdro_plugin.reporting.leaderboard.check import Submission, score
+    from asgdro_plugin.reporting.tables import Table
+
+    submission = Submission.read(options.dir.expanduser())
+    scores = score(submission, options.data_dir and options.data_dir.expanduser())
+    _warn_of(submission.notes.get("not_standard", ()))
+    if options.format == "json":
+        defined = [s._asdict() | ({"mean": None, "std": None} if math.isnan(s.mean) else {}) for s in scores]
+        print(json.dumps(defined, indent=2))
+        return
+    rows = [
+        [
+            s.dataset,
+            s.split,
+            s.metric,
+            *(f"{x:.{decimals(s.metric)}f}" for x in (s.mean, s.std)),
+            str(s.replicates),
+        ]
+        for s in scores
+    ]
+    title = "The files are complete. Accuracies and F1 are in percent; Std is the sample standard deviation."
+    print(drawn([Table(title, ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"], rows)]), end="")
+
+
+def run_expt(program: str, arguments: Sequence[str]) -> None:
+    # argparse, because all other flags must reach the host's parser as they were typed.
+    parser = argparse.ArgumentParser(
+        program,
+        description="Run examples/run_expt.py of a WILDS checkout, with --algorithm ASGDRO added. "
+        "Every other flag is that script's own, such as --dataset, --root_dir and --group_dro_step_size.",
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument(
+        "--wilds_dir", type=Path, help="the checkout; otherwise WILDS_DIR, this folder, ~/wilds"
+    )
+    parser.add_argument(
+        "--rho", type=float, help="the radius of the perturbation; the default is the data set's"
+    )
+    parser.add_argument("--adjustment", type=float, help="C, which favours small groups (default 0)")
+    parser.add_argument("--adaptive", type=str.lower, choices=["true", "false"], help="false is plain SAM")
+    parser.add_argument("--perturbation", choices=["shared", "per_group"], help="(default shared)")
+    parser.add_argument("--micro_batch", type=int, help="the most examples per call of the model")
+    ours, hosts = parser.parse_known_args(arguments)
+    options = vars(ours)
+
+    from asgdro_plugin.hosts.wilds import launcher
+
+    launcher.run_expt(options.pop("wilds_dir", None), options, hosts)

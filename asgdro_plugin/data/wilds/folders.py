@@ -1,0 +1,92 @@
+"""Opening a WILDS data set from disk, with a quick and clear error where its folder is not whole."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asgdro_plugin.data.wilds.package import import_wilds
+from asgdro_plugin.data.wilds.recipes import Recipe
+from asgdro_plugin.errors import UserError, first_line
+
+INPUTS_SAMPLED = 1000
+
+
+def check_folder(recipe: Recipe, data_dir: Path | None) -> None:
+    folder = (data_dir or Path("DATA_DIR")) / recipe.folder
+    missing = [name for name in recipe.required_files if not (folder / name).is_file()]
+    if data_dir is not None and not missing:
+        return
+    remedy = "Add --download, or unpack a copy from wilds.stanford.edu/downloads there."
+    if data_dir is None:
+        cause = "--data_dir is missing."
+    elif not folder.is_dir():
+        cause = f"There is no folder {folder}."
+        if data_dir.name == recipe.folder:
+            remedy = f"Name its parent, {data_dir.parent}, as the data folder."
+    else:
+        cause = f"{folder} lacks {', '.join(missing)}."
+        if (folder / "archive.tar.gz").exists():
+            remedy = "Unpack its archive.tar.gz, or delete the folder and add --download."
+    expected = ", ".join(recipe.required_files)
+    raise UserError(f"{cause} {recipe.name} is expected in {folder}, with {expected}. {remedy}")
+
+
+def open_dataset(
+    recipe: Recipe, data_dir: Path | None, *, download: bool = False, fold: str | None = None
+) -> Any:
+    if not download or data_dir is None:
+        check_folder(recipe, data_dir)
+    options = {"root_dir": str(data_dir), "download": download, **({"fold": fold} if fold else {})}
+    wilds = import_wilds()
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable|Minimum metadata value")
+            return wilds.get_dataset(recipe.name, recipe.version, **options)
+    except Exception as error:  # A damaged index fails anywhere in the constructor.
+        check_folder(recipe, data_dir)  # WILDS carries on after a failed download.
+        raise UserError(
+            f"WILDS cannot read {', '.join(recipe.index_files)} in {Path(data_dir or '') / recipe.folder} "
+            f"({type(error).__name__}: {first_line(error)}). Restore the official files by unpacking again."
+        ) from error
+
+
+def split_rows(dataset: Any, split: str) -> NDArray[np.int64]:
+    return np.asarray(dataset.get_subset(split).indices, dtype=np.int64)
+
+
+class InputPaths(Sequence[str]):
+    """The file behind each row, worked out on demand."""
+
+    def __init__(self, recipe: Recipe, dataset: Any) -> None:
+        self._pattern, self._dataset = recipe.input_path or "", dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    @overload
+    def __getitem__(self, row: int) -> str: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[str]: ...
+    def __getitem__(self, row: int | slice) -> str | list[str]:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        columns = {"listed": "_input_array", "full_row": "full_idxs"}
+        values = {
+            key: getattr(self._dataset, name)[row] for key, name in columns.items() if key in self._pattern
+        }
+        return str(Path(self._dataset.data_dir, self._pattern.format(row=row, **values)))
+
+
+def check_inputs_exist(paths: Sequence[str], rows: Sequence[int]) -> None:
+    """An archive that stopped half way lacks a long run of files, so a sample finds it at once."""
+    sample = [*rows[:: max(1, len(rows) // INPUTS_SAMPLED)], *rows[-1:]]
+    if missing := next((paths[row] for row in sample if not Path(paths[row]).is_file()), None):
+        raise UserError(
+            f"{missing} is missing, so the data set is not fully unpacked. Unpack its archive again."
+        )

@@ -1,0 +1,117 @@
+"""A WILDS data set, through WILDS' own class, in the shape that the training loop takes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
+from asgdro_plugin.data.images import ImageFiles
+from asgdro_plugin.data.spec import DataRequest, DatasetSpec
+from asgdro_plugin.data.text import Texts
+from asgdro_plugin.data.transforms import image_transform
+from asgdro_plugin.data.wilds.folders import InputPaths, check_inputs_exist, open_dataset, split_rows
+from asgdro_plugin.data.wilds.package import import_wilds
+from asgdro_plugin.data.wilds.partition import EnvironmentPartition
+from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
+from asgdro_plugin.data.wilds.scores import Scorer, official_scores
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hparams import Hparams
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    """Inputs that the data set's class gives as tensors."""
+
+    dataset: Any
+    paths: Sequence[str]
+
+    def load(self, rows: Rows) -> Tensor:
+        arrays = []
+        for row in rows:
+            try:
+                arrays.append(self.dataset.get_input(row))
+            except (BadZipFile, EOFError, KeyError, OSError, ValueError) as error:
+                raise UserError(
+                    f"Cannot read {self.paths[row]} ({first_line(error)}). Unpack it again."
+                ) from None
+        return torch.stack(arrays)
+
+
+def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
+    recipe, hparams = RECIPES[spec.name], request.hparams
+    dataset = open_dataset(recipe, request.data_dir, download=request.download, fold=request.fold)
+    partition = EnvironmentPartition.from_wilds(dataset, request.groupby)
+    if partition.num_groups > hparams.max_groups:
+        raise UserError(
+            f"{', '.join(partition.fields)} make {partition.num_groups:,} groups, more than the limit of "
+            f"{hparams.max_groups:,}. Use coarser fields, or raise the hyperparameter max_groups."
+        )
+    rows_of = {split: rows for split in dataset.split_dict if len(rows := split_rows(dataset, split))}
+    if "val" not in rows_of:
+        raise UserError(f"{dataset.data_dir} has no examples in the val split. Check its index files.")
+    if recipe.input_path:
+        check_inputs_exist(
+            InputPaths(recipe, dataset), np.sort(np.concatenate(list(rows_of.values()))).tolist()
+        )
+    _warn_if_selection_is_blind(recipe, dataset, rows_of["val"])
+
+    plain, augmented = _sources(recipe, dataset, hparams)
+    groups = partition(dataset.metadata_array)
+    splits = {
+        name: Split(augmented if name == "train" else plain, rows, dataset.y_array[rows], groups[rows])
+        for name, rows in rows_of.items()
+    }
+    size = hparams.image_size or recipe.wilds.get("image_size")
+    task = Task(
+        (recipe.channels, size, size) if recipe.input_path and size else (),
+        _class_names(dataset),
+        tuple(partition.names),
+        tuple(partition.group_sizes),
+        preprocessing=recipe.preprocessing,
+    )
+    train = splits.pop("train")
+    selection = (f"val_{recipe.headline[0]}",)
+    return GroupedData(
+        task, train, splits, Scorer(recipe, dataset), selection, len(train), headline=recipe.headline
+    )
+
+
+def _sources(recipe: Recipe, dataset: Any, hparams: Hparams) -> tuple[Source, Source]:
+    """For evaluation, and for training."""
+    if recipe.preprocessing == "text":
+        texts = Texts([dataset.get_input(row) for row in range(len(dataset))], hparams)
+        return texts, texts
+    paths = InputPaths(recipe, dataset)
+    if recipe.preprocessing == "none":
+        return _Arrays(dataset, paths), _Arrays(dataset, paths)
+    size = hparams.image_size or recipe.wilds["image_size"]
+    plain, augmented = (
+        ImageFiles(paths, image_transform(recipe.preprocessing, size, augment=augment), dataset.get_input)
+        for augment in (False, hparams.data_augmentation)
+    )
+    return plain, augmented
+
+
+def _class_names(dataset: Any) -> tuple[str, ...]:
+    if not dataset.is_classification:
+        return ()
+    listed_by_module = getattr(import_wilds(type(dataset).__module__), "categories", range(dataset.n_classes))
+    return tuple(str(name).strip() for name in (dataset.metadata_map or {}).get("y", listed_by_module))
+
+
+def _warn_if_selection_is_blind(recipe: Recipe, dataset: Any, rows: Rows) -> None:
+    key = recipe.headline[0]
+    if dataset.is_classification and not official_scores(recipe, dataset, rows, dataset.y_array[rows])[key]:
+        log.warning(
+            "Even perfect predictions score %s 0 on this copy's val split, since WILDS counts an empty "
+            "group as 0. The first checkpoint will be selected. Use a copy that has every group.",
+            key,
+        )

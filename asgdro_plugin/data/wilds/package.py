@@ -1,0 +1,11 @@
+"""The one way in which this project imports ``wilds``: repaired, even where the start-up hook is off."""
+
+from importlib import import_module
+from typing import Any
+
+from asgdro_plugin.hook import register_for
+
+
+def import_wilds(name: str = "wilds") -> Any:
+    register_for("wilds")
+    return import_module(name)

@@ -1,0 +1,1 @@
+"""ASGDRO inside the trainer of an unmodified WILDS checkout."""

@@ -1,0 +1,23 @@
+"""Text classifiers from transformers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.hub import loading_weights, transformers_model
+
+
+class TextClassifier(nn.Module):
+    """The model's own head for sequence classification, as in WILDS."""
+
+    def __init__(self, n_outputs: int, hparams: Hparams) -> None:
+        super().__init__()
+        name = str(Path(hparams.backbone or "").expanduser())
+        with loading_weights("text backbone", name):
+            self.model = transformers_model(name, pretrained=hparams.pretrained, num_labels=n_outputs)
+
+    def forward(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        logits: Tensor = self.model(**tokens).logits
+        return logits

@@ -1,0 +1,181 @@
+"""Verifying a submission, and scoring it as WILDS' ``examples/evaluate.py`` does."""
+
+import json
+import math
+import re
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asgdro_plugin import progress
+from asgdro_plugin.data.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES, Recipe
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.records.metrics import display_scale
+from asgdro_plugin.records.versions import check_format
+from asgdro_plugin.reporting.leaderboard.layout import ARCHIVE, NOTES, prediction_file, replicates_of
+
+# What the official scorer's `literal_eval` takes for a number.
+NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)|(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][+-]?\d+)?)", re.ASCII)
+
+
+class Score(NamedTuple):
+    dataset: str
+    split: str
+    metric: str
+    mean: float
+    std: float
+    replicates: int
+
+
+@dataclass(frozen=True)
+class Submission:
+    path: Path
+    files: dict[str, bytes]
+    notes: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Submission":
+        if not path.exists():
+            raise UserError(f"There is nothing at {path}. Give the --output_dir of `asgdro wilds submit`.")
+        folder = path if path.is_dir() else path.parent
+        files = {}
+        if path.is_dir():
+            files = {p.relative_to(path).as_posix(): p.read_bytes() for p in path.glob("*/*") if p.is_file()}
+        archive = path / ARCHIVE if path.is_dir() else path
+        submission = cls(path, _visible(files) or _read_archive(archive), _read_notes(folder / NOTES))
+        submission._check_names()
+        if archive.is_file() and _read_archive(archive) != submission.files:
+            raise UserError(f"{archive} differs from the files beside it. Submit again into a new folder.")
+        return submission
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        folders = {name.partition("/")[0] for name in self.files}
+        return [recipe for name, recipe in RECIPES.items() if name in folders and recipe.replicates]
+
+    def _check_names(self) -> None:
+        if other := sorted({name.partition("/")[0] for name in self.files} & ONLY_IN_RUN_EXPT.keys()):
+            raise UserError(f"We cannot score {', '.join(other)}. Use WILDS' examples/evaluate.py for that.")
+        if not self.recipes:
+            example = prediction_file("fmow", "test", "seed:0")
+            raise UserError(f"{self.path} holds no submission. Its files are named like {example}.")
+        problems, expected = [], set()
+        for recipe in self.recipes:
+            for replicate in replicates_of(recipe):
+                names = {
+                    split: prediction_file(recipe.name, split, replicate) for split in recipe.scored_splits
+                }
+                expected.update(names.values())
+                if lacking := [split for split, name in names.items() if name not in self.files]:
+                    what = "" if len(lacking) == len(names) else f"the split {', '.join(lacking)} of "
+                    problems.append(f"{recipe.name} lacks {what}{replicate}")
+        if problems:
+            raise UserError(
+                f"{self.path} is incomplete: {'; '.join(problems)}. Train those runs and submit again."
+            )
+        if stray := sorted(self.files.keys() - expected):
+            raise UserError(
+                f"{self.path} holds {len(stray)} file(s) that do not belong, such as {stray[0]}. "
+                "Remove them: the scorer may read one in place of the right file."
+            )
+
+
+def _visible(files: dict[str, bytes]) -> dict[str, bytes]:
+    return {name: data for name, data in files.items() if not re.search(r"(^|/)(\.|__MACOSX)", name)}
+
+
+def _read_archive(path: Path) -> dict[str, bytes]:
+    if not path.is_file():
+        return {}
+    try:
+        with tarfile.open(path) as archive:
+            opened = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
+            return _visible({str(PurePosixPath(name)): file.read() for name, file in opened if file})
+    except (tarfile.TarError, EOFError, OSError) as error:
+        raise UserError(
+            f"{path} is not a whole .tar.gz archive ({first_line(error)}). Submit again."
+        ) from None
+
+
+def _read_notes(path: Path) -> dict[str, Any]:
+    try:
+        notes = dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (TypeError, ValueError):
+        raise UserError(f"{path} is damaged. Delete it, and give --data_dir.") from None
+    check_format(notes, path)
+    return notes
+
+
+def parse_predictions(name: str, content: bytes, n_classes: int | None) -> list[float]:
+    """As strict as the official scorer, so that a file that passes here is read the same way there."""
+    if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        raise UserError(
+            f"{name} starts with a byte-order mark, which the scorer cannot read. Save it as ASCII."
+        )
+    wanted = f"a class from 0 to {n_classes - 1}" if n_classes else "one finite number"
+    values = []
+    for number, line in enumerate(content.splitlines(), 1):
+        if not (text := line.decode("latin-1").strip(" \t")):
+            continue
+        value = float(text) if NUMBER.fullmatch(text) else math.nan
+        if not math.isfinite(value) or (n_classes and not (value.is_integer() and 0 <= value < n_classes)):
+            raise UserError(
+                f"Line {number} of {name} is {text[:40]!r}, not {wanted}. "
+                "The file takes one prediction a line, with no header, index or quotes."
+            )
+        values.append(value)
+    return values
+
+
+def score(submission: Submission, data_dir: Path | None) -> list[Score]:
+    """Each official metric's mean and sample standard deviation over the replicates."""
+    scores = []
+    with progress.task("Scoring", len(submission.files)) as advance:
+        for recipe in submission.recipes:
+            remembered = submission.notes.get("data_dirs", {}).get(recipe.name)
+            values = defaultdict(list)
+            for split, official in _scored_files(
+                submission, recipe, data_dir or (remembered and Path(remembered))
+            ):
+                for metric in recipe.headline:
+                    value = official[metric]
+                    values[split, metric].append(math.nan if value is None else display_scale(metric) * value)
+                advance(1)
+            scores += [
+                Score(recipe.name, *key, float(np.mean(each)), float(np.std(each, ddof=1)), len(each))
+                for key, each in values.items()
+            ]
+    return scores
+
+
+def _scored_files(
+    submission: Submission, recipe: Recipe, data_dir: Path | None
+) -> Iterator[tuple[str, dict[str, float | None]]]:
+    # These load torch, which checking the names does not need.
+    import torch
+
+    from asgdro_plugin.data.wilds.folders import open_dataset, split_rows
+    from asgdro_plugin.data.wilds.scores import official_scores
+
+    dataset = None
+    for replicate in replicates_of(recipe):
+        if dataset is None or recipe.has_folds:
+            dataset = open_dataset(recipe, data_dir, fold=replicate[-1] if recipe.has_folds else None)
+        for split in recipe.scored_splits:
+            name, rows = prediction_file(recipe.name, split, replicate), split_rows(dataset, split)
+            values = parse_predictions(name, submission.files[name], dataset.n_classes)
+            if len(values) != len(rows):
+                raise UserError(
+                    f"{name} has {len(values)} predictions, but the split has {len(rows)} examples in "
+                    f"{dataset.data_dir}. Predict the whole split, from the same copy of the data."
+                )
+            predictions = torch.tensor(values, dtype=torch.float64)
+            predictions = predictions.long() if dataset.is_classification else predictions[:, None]
+            yield split, official_scores(recipe, dataset, rows, predictions)

@@ -1,0 +1,122 @@
+"""Which runs go into a submission, and which rules of a standard submission they break."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
+from asgdro_plugin.errors import UserError, match_name
+from asgdro_plugin.records.selection import selected_record, validation_score
+from asgdro_plugin.reporting.leaderboard.layout import replicates_of
+from asgdro_plugin.reporting.results import grouped
+from asgdro_plugin.reporting.runs import Run, load_runs
+from asgdro_plugin.seeding import replicate_number
+
+
+@dataclass
+class Entries:
+    algorithm: str = ""
+    runs: dict[str, dict[str, Run]] = field(default_factory=dict)
+    """By data set, then by replicate."""
+    left_out: list[str] = field(default_factory=list)
+    not_standard: list[str] = field(default_factory=list)
+
+
+def choose_entries(roots: Sequence[Path], algorithm: str | None) -> Entries:
+    entries = Entries()
+    runs = {}
+    for root in roots:
+        finished, unfinished = load_runs(root)
+        entries.left_out += [f"{folder.path}: it is unfinished." for folder in unfinished]
+        runs.update({run.folder.path.resolve(): run for run in finished})
+    eligible = []
+    for run in runs.values():
+        if reason := _why_ineligible(run):
+            entries.left_out.append(f"{run.folder.path}: {reason}")
+        else:
+            eligible.append(run)
+    by_algorithm = grouped(eligible, lambda run: str(run.args["algorithm"]))
+    if not by_algorithm:
+        reasons = " ".join(entries.left_out[:3])
+        raise UserError(f"No run can be submitted. {reasons} Train on a data set that has a leaderboard.")
+    if algorithm is None and len(by_algorithm) > 1:
+        raise UserError(
+            f"A submission is for one method. Choose with --algorithm: {', '.join(by_algorithm)}."
+        )
+    entries.algorithm = match_name("algorithm", algorithm or next(iter(by_algorithm)), by_algorithm)
+    for dataset, own in grouped(
+        by_algorithm[entries.algorithm], lambda run: str(run.args["dataset"])
+    ).items():
+        chosen = entries.runs[dataset] = _one_per_replicate(own)
+        entries.left_out += [
+            f"{run.folder.path}: other hyperparameters have more replicates, or validate better."
+            for run in own
+            if run not in chosen.values()
+        ]
+        entries.not_standard += _broken_rules(RECIPES[dataset], chosen)
+    return entries
+
+
+def _replicate(run: Run) -> str:
+    return f"fold:{run.args['fold']}" if run.args.get("fold") else f"seed:{replicate_number(run.args)}"
+
+
+def _why_ineligible(run: Run) -> str | None:
+    recipe = RECIPES.get(run.args["dataset"])
+    if recipe is None or not recipe.replicates:
+        return f"{run.args['dataset']} has no WILDS leaderboard."
+    if _replicate(run) not in replicates_of(recipe):
+        return f"it is {_replicate(run)}, and the scorer reads seeds 0 to {recipe.replicates - 1} only."
+    if not run.folder.predictions.exists():
+        return f"it has no {run.folder.predictions.name}."
+    return None
+
+
+def _configuration(run: Run) -> str:
+    hparams = {name: value for name, value in run.hparams.items() if name != "num_workers"}
+    flags = [run.args.get(name) for name in ("groupby", "steps", "checkpoint_freq")]
+    return json.dumps([hparams, flags], sort_keys=True)
+
+
+def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
+    """The configuration with the most replicates, then the best mean validation score. Others fill gaps."""
+
+    def merit(same: list[Run]) -> tuple[int, float]:
+        return len(same), fmean(validation_score(selected_record(run.records)) for run in same)
+
+    chosen: dict[str, Run] = {}
+    for same in sorted(grouped(runs, _configuration).values(), key=merit, reverse=True):
+        for replicate, (run, *twins) in grouped(same, _replicate).items():
+            if twins:
+                raise UserError(
+                    f"{run.folder.path} and {twins[0].folder.path} are both {replicate} with the same "
+                    "hyperparameters. Pass only one of them."
+                )
+            chosen.setdefault(replicate, run)
+    return dict(sorted(chosen.items()))
+
+
+def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
+    if missing := [replicate for replicate in replicates_of(recipe) if replicate not in chosen]:
+        yield f"{recipe.name}: it needs {recipe.replicates} replicates, and lacks {', '.join(missing)}."
+    configurations = grouped(chosen.values(), _configuration)
+    usual = max(configurations.values(), key=len)
+    for run in chosen.values():
+        hparams = run.hparams
+        reasons = []
+        if run not in usual:
+            reasons.append(f"its settings differ from those of {usual[0].folder.path}, so it is no replicate")
+        if any("test" in key for key in run.records[-1]["selection_keys"]):
+            reasons.append("it was selected on test data")
+        if _model(hparams) != _model(dict(recipe.wilds)):
+            reasons.append(
+                f"its model is {_model(hparams)}, not WILDS' {_model(dict(recipe.wilds))}. "
+                "Declare that: other pretrained weights may count as outside data"
+            )
+        yield from (f"{run.folder.path}: {reason}." for reason in reasons)
+
+
+def _model(hparams: dict[str, object]) -> str:
+    return f"{hparams.get('backbone')}" + ("" if hparams.get("pretrained", True) else " from scratch")

@@ -1,0 +1,82 @@
+"""Writing a submission."""
+
+import io
+import json
+import os
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from asgdro_plugin.data.wilds.recipes import RECIPES
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.checkpoints import load_checkpoint
+from asgdro_plugin.records.files import replacing, write_text
+from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.records.versions import stamp
+from asgdro_plugin.reporting.leaderboard.entries import Entries
+from asgdro_plugin.reporting.leaderboard.layout import ARCHIVE, NOTES, prediction_file
+from asgdro_plugin.reporting.runs import Run
+
+
+def write_submission(entries: Entries, output_dir: Path) -> Path:
+    """Write one file per split and replicate, and the archive to upload. Returns the archive."""
+    files: dict[str, str] = {}
+    for dataset, runs in entries.runs.items():
+        for replicate, run in runs.items():
+            files |= {prediction_file(dataset, s, replicate): text for s, text in _predictions(run).items()}
+    _check_nothing_is_lost(output_dir, files)
+    output_dir.mkdir(parents=True, exist_ok=True)
+    if os.name != "nt":  # Windows allows no colon in a name, so there only the archive can hold them.
+        for name, text in files.items():
+            (output_dir / name).parent.mkdir(exist_ok=True)
+            write_text(output_dir / name, text)
+    with replacing(output_dir / ARCHIVE) as file, tarfile.open(ARCHIVE, "w:gz", fileobj=file) as archive:
+        for name, text in sorted(files.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    notes = {
+        "algorithm": entries.algorithm,
+        "runs": {
+            name: {r: str(run.folder.path) for r, run in runs.items()} for name, runs in entries.runs.items()
+        },
+        "data_dirs": {name: _data_dir(next(iter(runs.values()))) for name, runs in entries.runs.items()},
+        "not_standard": entries.not_standard,
+        **stamp(),
+    }
+    write_text(output_dir / NOTES, json.dumps(notes, indent=2) + "\n")
+    return output_dir / ARCHIVE
+
+
+def _data_dir(run: Run) -> str:
+    return str(Path(run.args["data_dir"]).absolute())
+
+
+def _predictions(run: Run) -> dict[str, str]:
+    """Each split's file: one prediction a line, in the split's order."""
+    saved = load_checkpoint(run.folder.predictions)
+    if saved["step"] != selected_record(run.records)["step"]:
+        raise UserError(f"{run.folder.predictions} is not from the run's selected step. Train the run again.")
+    if missing := set(RECIPES[run.args["dataset"]].scored_splits) - saved["predictions"].keys():
+        raise UserError(
+            f"{run.folder.path} has no predictions for {', '.join(sorted(missing))}, which its copy of the "
+            "data lacks. Train on the whole data set."
+        )
+    return {
+        split: "".join(f"{value!r}\n" for value in predictions.flatten().tolist())
+        for split, predictions in saved["predictions"].items()
+    }
+
+
+def _check_nothing_is_lost(output_dir: Path, files: Mapping[str, str]) -> None:
+    """An earlier submission may grow. Anything else would be overwritten, or would confuse the scorer."""
+    for path in sorted(output_dir.rglob("*")):
+        name = path.relative_to(output_dir).as_posix()
+        is_ours = name in (ARCHIVE, NOTES) and (output_dir / NOTES).exists()
+        if path.is_dir() or path.name.startswith(".") or is_ours:
+            continue
+        if name not in files or path.read_bytes() != files[name].encode():
+            raise UserError(
+                f"{output_dir} holds {name}, which is not part of this submission. Nothing was changed. "
+                "Choose a new --output_dir."
+            )
