@@ -119,11 +119,11 @@ def checked_overrides(values: Mapping[str, Any]) -> dict[str, Any]:
     return checked(values).model_dump(mode="json", include=set(values))
 
 
-def parse_json(text: str | None) -> dict[str, Any]:
+def parse_json(text: str | None, *, refuse_repeats: bool = True) -> dict[str, Any]:
     """The value of ``--hparams``."""
     example = """Write one JSON object, in single quotes for the shell: --hparams '{"rho": 0.5}'"""
     try:
-        values = json.loads(text or "{}", object_pairs_hook=_without_repeats)
+        values = json.loads(text or "{}", object_pairs_hook=_without_repeats if refuse_repeats else None)
     except json.JSONDecodeError as error:
         raise UserError(
             f"--hparams is not valid JSON: {error.msg} at character {error.pos + 1} of {text}. {example}"

@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 45
     strategy:
       matrix:
-        python: ["3.11", "3.13"]
+        python: ["3.10", "3.13"]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,6 +22,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           repository: facebookresearch/DomainBed
+          ref: b93c22a1cfc3b2428398272c1a116c8de1f4139e
           path: DomainBed
       - uses: actions/setup-python@v5
         with:

@@ -16,5 +16,6 @@ class DivergenceGuard:
         if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise UserError(
                 f"Training has diverged: the loss or gradient was not finite in {MAX_SKIPPED_IN_A_ROW} steps "
-                "in a row. Lower lr or rho, set max_grad_norm, or look for NaN in the data."
+                "in a row. Lower lr or rho, set max_grad_norm, or look for NaN in the data. "
+                "Other settings need a new output folder."
             )

@@ -21,11 +21,11 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.task, self.hparams, self.reweights = task, hparams, spec.reweights
         self.network = network
-        self.optimizer = build_optimizer(network, hparams, is_text=task.is_text)
+        optimizer = build_optimizer(network, hparams, is_text=task.is_text)
         try:
             self.robust = ASGDRO(
                 network,
-                self.optimizer,
+                optimizer,
                 len(task.group_names) if spec.reweights else 1,
                 rho=hparams.rho if spec.perturbs else 0.0,
                 eta=hparams.groupdro_eta,
@@ -41,6 +41,10 @@ class Method(nn.Module, ABC):
             raise UserError(str(error)) from error
         self.group_weights = self.robust.weights
         self.guard = DivergenceGuard()
+
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return self.robust.optimizer
 
     @abstractmethod
     def forward(self, inputs: Inputs) -> Tensor:

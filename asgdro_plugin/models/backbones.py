@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from asgdro_plugin.errors import UserError, closest
+from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.hub import loading_weights, read_config, transformers_model
 from asgdro_plugin.models.small_cnn import small_cnn
@@ -90,6 +90,9 @@ def _from_repository(name: str, scheme: str, input_shape: Sequence[int], pretrai
 def _timm_model(name: str, input_shape: Sequence[int], pretrained: bool, **options: Any) -> nn.Module:
     import timm
 
+    architecture, _, tag = name.partition(".")
+    if tag and _is_timm_name(name):
+        match_name("backbone", name, timm.list_pretrained(f"{architecture}.*") or [architecture])
     channels, height, width = input_shape
     options |= {"pretrained": pretrained, "num_classes": 0, "in_chans": channels}
     try:

@@ -32,12 +32,11 @@ class Featurizer(nn.Module):
         self.network = backbone
         self.n_outputs = n_outputs
         self.dropout = nn.Dropout(hparams.resnet_dropout)
-        self.activation: nn.Module = nn.Identity()  # DomainBed's URM replaces it.
         self._freezes_batch_norm = hparams.freeze_bn
         self.train()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features: Tensor = self.activation(self.dropout(self.network(inputs)))
+        features: Tensor = self.dropout(self.network(inputs))
         return features
 
     def train(self, mode: bool = True) -> "Featurizer":

@@ -56,20 +56,27 @@ class RunFolder:
     def mark_done(self) -> None:
         write_text(self.path / DONE, "done")
 
+    def _work(self) -> list[str]:
+        """The names of any results and models in the folder."""
+        names = [RESULTS, DONE, LAST, SELECTED, PREDICTIONS, HOST_MODEL]
+        return [name for name in names if (self.path / name).exists()] + [
+            p.name for p in self.path.glob("step*.pt")
+        ]
+
     def check_is_no_run(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, not a folder. {REMEDY}")
-        if taken := [
-            n for n in (MANIFEST, RESULTS, DONE, LAST, SELECTED, HOST_MODEL) if (self.path / n).exists()
-        ]:
-            raise UserError(f"{self.path} holds {', '.join(taken)} from a different run. {REMEDY}")
+        if taken := self._work():
+            raise UserError(f"{self.path} holds {', '.join(taken[:4])} from a different run. {REMEDY}")
 
     def check_holds(self, identity: Mapping[str, Any]) -> None:
-        """Refuse a folder that holds any run but this one. Writes nothing."""
+        """Refuse a folder that holds the work of any run but this one. Writes nothing."""
         if not (self.path / MANIFEST).exists():
             self.check_is_no_run()
             return
         stored = self.identity()
+        if not self._work():  # It failed before its first evaluation, so a corrected run may take over.
+            return
         changes = [
             f"{key} is {_shown(stored, key)} there and {_shown(identity, key)} here"
             for key in sorted({*identity, *(key for key in stored if key.startswith("hparams."))})
@@ -78,6 +85,10 @@ class RunFolder:
         if changes:
             more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
+        if not (self.is_done or self.last_checkpoint.exists()):
+            raise UserError(
+                f"{self.path} holds an unfinished run without its {LAST}, so it cannot resume. {REMEDY}"
+            )
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the run's results."""
@@ -106,7 +117,7 @@ class RunFolder:
             ) from None
         try:
             self.check_holds(identity)
-            if not (self.path / MANIFEST).exists():
+            if not self._work():
                 manifest = {"identity": identity, **stamp()}
                 write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
             yield

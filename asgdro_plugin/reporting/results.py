@@ -1,22 +1,21 @@
 """A report's content: one cell per data set, algorithm, rule, test domain and metric."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, load_runs
+from asgdro_plugin.reporting.caveats import caveats
+from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
 
 AVERAGE = "Avg"
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,6 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
 def build_report(root: Path) -> Report:
     report = Report(root, *load_runs(root))
     order = {name: position for position, name in enumerate(METHODS)}
@@ -66,9 +58,9 @@ def build_report(root: Path) -> Report:
         if runs[0].environments:
             for rule in DOMAIN_RULES:
                 report.cells += _domain_cells(*names, rule, runs)
-            report.notes += _repeated_jobs(*names, runs)
         else:
             report.cells += _fixed_split_cells(*names, runs)
+        report.notes += caveats(runs)
     return report
 
 
@@ -89,16 +81,6 @@ def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) 
     if len(means) == len(environments):
         complete = [float(np.mean(values)) for values in by_trial.values() if len(values) == len(means)]
         yield Cell(dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete)
-
-
-def _repeated_jobs(dataset: str, algorithm: str, runs: Sequence[Run]) -> list[str]:
-    jobs = grouped(runs, lambda run: (run.args["trial_seed"], tuple(run.args["test_envs"]), run.setting))
-    if len(jobs) == len(runs):
-        return []
-    return [
-        f"{algorithm} on {dataset}: some runs repeat a trial, test domain and hyperparameters. As in "
-        "DomainBed, they compete within one trial. For independent trials, vary --trial_seed."
-    ]
 
 
 def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:

@@ -1,11 +1,13 @@
 """The runs under a folder, read for a report."""
 
 import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
@@ -13,6 +15,8 @@ from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
 STANDARD_METRICS = ("acc", "worst_group_acc")
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +38,16 @@ class Run:
         return list(self.records[-1].get("headline", STANDARD_METRICS))
 
     @cached_property
+    def overrides(self) -> dict[str, Any]:
+        """What ``--hparams`` set, as far as it can affect results."""
+        given = json.loads(self.args.get("hparams") or "{}")
+        return {name: value for name, value in given.items() if name != "num_workers"}
+
+    @cached_property
     def setting(self) -> tuple[int, str]:
         """Equal for runs that try the same hyperparameters in one trial."""
-        overrides = json.loads(self.args.get("hparams") or "{}")
-        overrides.pop("num_workers", None)
-        return self.args["hparams_seed"], json.dumps(
-            [overrides, self.args.get("steps"), self.args.get("groupby")], sort_keys=True
-        )
+        flags = [self.args.get(name) for name in ("steps", "groupby", "holdout_fraction")]
+        return self.args["hparams_seed"], json.dumps([self.overrides, flags], sort_keys=True)
 
     @cached_property
     def environments(self) -> list[str]:
@@ -66,3 +73,10 @@ def load_runs(root: Path) -> tuple[list[Run], list[RunFolder]]:
     if not finished and not unfinished:
         raise UserError(f"There are no runs under {root}. Give the --output_dir of a run or a sweep.")
     return finished, unfinished
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from asgdro_plugin.records.metrics import decimals, display_scale
-from asgdro_plugin.reporting.results import AVERAGE, Cell, Report, grouped
+from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
+from asgdro_plugin.reporting.runs import grouped
 
 RULE_TITLES = {
     "training_domain": "training-domain validation",
@@ -27,6 +28,8 @@ def cell_text(cell: Cell | None, usual_trials: int) -> str:
         return MISSING
     places = decimals(cell.metric)
     text = f"{cell.mean:.{places}f}" + ("" if cell.stderr is None else f" ± {cell.stderr:.{places}f}")
+    if not cell.values:
+        return f"{text} (no trial has every domain)"
     return text if len(cell.values) == usual_trials else f"{text} ({_trials(len(cell.values))})"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.hparams import checked, checked_overrides, draw, parse_json
+from asgdro_plugin.hparams import Hparams, checked, checked_overrides, draw, parse_json
 from asgdro_plugin.methods.registry import find_method, unused_hparams
 from asgdro_plugin.methods.spec import MethodSpec
 from asgdro_plugin.seeding import replicate_number
@@ -27,6 +27,7 @@ INCIDENTAL_ARGS = (
     "save_model_every_checkpoint",
 )
 INCIDENTAL_HPARAMS = ("num_workers", "max_groups")
+NULL_SWITCHES_OFF = ("max_grad_norm", "micro_batch")  # For any other name, null leaves the default.
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:
     if dataset.environments is None:
         if job.test_envs:
             raise UserError(f"{dataset.name} has fixed splits and no test environments. Remove --test_envs.")
+        if (job.holdout_fraction, job.uda_holdout_fraction) != (Job.holdout_fraction, 0):
+            raise UserError(f"{dataset.name} has fixed splits. Remove the holdout fraction.")
         return ()
     chosen = tuple(job.test_envs or (0,))
     choices = ", ".join(f"{i} ({name})" for i, name in enumerate(dataset.environments))
@@ -152,6 +155,7 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
     space = {**dataset.space, **method.space, **dataset.algorithm_spaces.get(method.name, {})}
     values = draw(space, job.hparams_seed, job.trial_seed)
     overrides = checked_overrides(parse_json(job.hparams))
+    overrides = {name: v for name, v in overrides.items() if v is not None or name in NULL_SWITCHES_OFF}
     if dataset.environments is None:
         values.setdefault("sampler", "balanced" if method.reweights else "uniform")
         if overrides.get("class_balanced"):
@@ -161,6 +165,19 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
     if overrides.keys() & {"n_groups_per_batch", "distinct_groups"} and overrides.get("sampler") != "groups":
         raise UserError('n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.')
     unused = unused_hparams(method) - space.keys()
-    if ignored := sorted(unused & overrides.keys()):
-        log.warning("%s does not use %s.", method.name, ", ".join(ignored))
-    return {name: value for name, value in (values | overrides).items() if name not in unused}
+    values = {name: value for name, value in (values | overrides).items() if name not in unused}
+    if ignored := sorted((unused | _inert(checked(values))) & overrides.keys()):
+        log.warning("%s does not use %s with these settings.", method.name, ", ".join(ignored))
+    return values
+
+
+def _inert(hparams: Hparams) -> set[str]:
+    """Names that other settings leave without effect."""
+    is_inert = {
+        "momentum": hparams.optimizer != "sgd",
+        "amsgrad": hparams.optimizer == "sgd",
+        "lr_decay": hparams.scheduler != "exponential",
+        "resnet18": hparams.backbone is not None,
+        "resnet50_augmix": hparams.backbone is not None,
+    }
+    return {name for name, inert in is_inert.items() if inert}

@@ -4,6 +4,9 @@ import copy
 import json
 import pickle
 import shutil
+import sys
+from argparse import Namespace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -187,3 +190,59 @@ def test_divergence_stops_the_run(host):
     assert [algorithm.update(batches) for _ in range(24)] == [{"skipped": 1, "q0": 0.5, "q1": 0.5}] * 24
     with pytest.raises(UserError, match="25 steps in a row"):
         algorithm.update(batches)
+
+
+def test_every_algorithm_of_the_host_builds_on_debug_digits(host):
+    for name in host.algorithms.ALGORITHMS:
+        if name not in ("Fishr", "TRM"):  # They need BackPACK and CUDA.
+            assert build(host, name).predict(torch.zeros(4, 3, 28, 28)).shape == (4, 3), name
+
+
+def test_the_optimiser_can_be_replaced(host):
+    algorithm = build(host, "ASGDRO")
+    before = copy.deepcopy(algorithm.network.state_dict())
+    algorithm.optimizer = torch.optim.SGD(algorithm.parameters(), lr=0)
+    algorithm.update(minibatches())
+    torch.testing.assert_close(algorithm.network.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.fixture
+def preflight(host, monkeypatch):
+    """Makes the first call that the host's training script makes, as that script."""
+
+    def call(**flags):
+        args = Namespace(
+            **{"algorithm": "ASGDRO", "dataset": "PACS", "hparams": None, "test_envs": [0], **flags}
+        )
+        script = SimpleNamespace(__spec__=SimpleNamespace(name="domainbed.scripts.train"), args=args)
+        monkeypatch.setitem(sys.modules, "__main__", script)
+        host.hparams_registry.default_hparams(args.algorithm, args.dataset)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"algorithm": "asgdro"}, "Did you mean 'ASGDRO'"),
+        ({"dataset": "debugdigits"}, "Did you mean 'DebugDigits'"),
+        ({"hparams": "{rho:1}"}, "not valid JSON"),
+        ({"hparams": '{"batch_size": "8"}'}, "without quotes"),
+        ({"test_envs": [0, 1, 2, 3]}, "leave one environment"),
+        ({"test_envs": [1, 1]}, "distinct"),
+    ],
+)
+def test_mistakes_in_the_scripts_flags(preflight, flags, message):
+    with pytest.raises(UserError, match=message):
+        preflight(**flags)
+
+
+def test_a_baseline_warns_of_what_it_ignores(preflight, capsys):
+    preflight(
+        algorithm="ERM", hparams='{"backbon": "x", "optimizer": "sgd", "rho": 1, "lr": 1, "image_size": 8}'
+    )
+    typo, ours = capsys.readouterr().err.splitlines()
+    assert ("Did you mean 'backbone'" in typo, "ignores the hyperparameter 'optimizer'" in ours) == (
+        True,
+        True,
+    )

@@ -57,7 +57,7 @@ def test_the_spellings_of_a_hub_name_load_the_same_weights():
     ("hparams", "message"),
     [
         ({"backbone": "smallcnn"}, "Did you mean 'small_cnn'"),
-        ({"backbone": "resnet18.no_such_tag"}, "Cannot load the backbone"),
+        ({"backbone": "resnet18.a1_in1"}, "Did you mean 'resnet18.a1_in1k'"),
         ({"backbone": "./missing.pth"}, "nothing is there"),
         ({"backbone": "someone/something", "pretrained": False}, "nothing is downloaded"),
         ({"resnet18": True}, "no effect while resnet50_augmix"),

@@ -88,3 +88,16 @@ def test_results_saved_by_an_editor(tmp_path, encoding):
 def test_only_the_last_attempt_of_a_repeated_job_counts(tmp_path):
     write_run(tmp_path / "a", [split_record(0.9, 0.9), {**split_record(0.5, 0.5), "step": 0}])
     assert worst_group_values(tmp_path) == [50]
+
+
+def test_unlike_runs_are_not_averaged_silently(tmp_path):
+    for trial, steps in enumerate([61, 2]):
+        write_run(tmp_path / str(trial), [split_record(0.5, 0.5)], trial_seed=trial, steps=steps)
+    write_run(tmp_path / "pair", [domain_record(lambda *_: 0.5)], dataset="VLCS", test_envs=[0, 1])
+    mixed, unused = build_report(tmp_path).notes
+    assert ("same settings (steps)" in mixed, "VLCS has no score" in unused) == (True, True)
+
+
+def test_a_whole_sweep_has_no_caveats(tmp_path):
+    write_sweep(tmp_path, 0, missing=0)
+    assert build_report(tmp_path).notes == []

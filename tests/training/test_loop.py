@@ -137,3 +137,26 @@ def test_which_checkpoints_are_kept(tmp_path):
         "step1",
     ]
     assert [path.stem for path in tmp_path.glob("none/*.pt")] == ["predictions"]
+
+
+def test_a_corrected_run_takes_over_a_folder_without_results(tmp_path):
+    hparams = {"backbone": "resnet18", "pretrained": False}
+    with pytest.raises(UserError, match="Raise batch_size"):
+        run(tmp_path, {**hparams, "batch_size": 1}, steps=1)
+    run(tmp_path, steps=1)
+    assert RunFolder(tmp_path).identity()["hparams.backbone"] == "small_cnn"
+
+
+def test_results_that_cannot_be_resumed_are_not_replaced(tmp_path):
+    run(tmp_path / "run", steps=1)
+    for name in ("done", "last.pt"):
+        (tmp_path / "run" / name).unlink()
+    with pytest.raises(UserError, match="cannot resume"):
+        run(tmp_path / "run", steps=1)
+    (tmp_path / "step0.pt").touch()
+    with pytest.raises(UserError, match=r"holds step0\.pt"):
+        run(tmp_path, steps=1)
+
+
+def test_null_leaves_the_default(tmp_path):
+    assert run(tmp_path, {"sampler": None}, steps=1)[0]["hparams"]["sampler"] == "balanced"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hosts.domainbed.hparams_registry import check_names
+from asgdro_plugin.hosts.domainbed.preflight import check_names
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
 from asgdro_plugin.hparams import checked, draw
 from asgdro_plugin.methods.registry import METHODS
@@ -54,7 +54,14 @@ class Adapter(nn.Module):
         vars(self)["method"] = method
         for name, part in method.named_children():
             self.add_module(name, part)
-        self.optimizer = method.optimizer
+
+    @property
+    def optimizer(self) -> Any:
+        return vars(self)["method"].optimizer
+
+    @optimizer.setter
+    def optimizer(self, replacement: torch.optim.Optimizer) -> None:
+        vars(self)["method"].robust.optimizer = replacement
 
     def _host_network(
         self, input_shape: Sequence[int], num_classes: int, hparams: Mapping[str, Any]

@@ -11,14 +11,15 @@ from torch.utils.data import TensorDataset
 from asgdro_plugin.data.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
 from asgdro_plugin.data.domain_folders import locate
 from asgdro_plugin.data.registry import DATASETS
-from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly, warn_once
 from asgdro_plugin.hparams import checked
 
 
 def extend(module: ModuleType) -> None:
     report_mistakes_plainly()
-    base = module.MultipleDomainDataset
+    base = vars(module).get("MultipleDomainDataset")
+    if base is None:
+        raise LookupError("it has no class MultipleDomainDataset")
     add_class(module, "DATASETS", "DebugDigits", type("DebugDigits", (DebugDigits, base), {}))
     for dataset in list(vars(module).values()):
         if isinstance(dataset, type) and issubclass(dataset, base) and getattr(dataset, "ENVIRONMENTS", None):
@@ -53,11 +54,8 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
         except (FileNotFoundError, NotADirectoryError, TypeError):
             _explain_missing_folder(dataset.__name__, given.get("root"))
             raise
-        if isinstance(hparams, Mapping):
-            if ours := left_to_us(module, hparams, "num_workers"):
-                self.N_WORKERS = checked(ours).num_workers
-            if "rho" in hparams or "backbone" in hparams:  # Otherwise the run is none of our business.
-                _check_test_envs(given.get("test_envs") or (), len(self))
+        if isinstance(hparams, Mapping) and (ours := left_to_us(module, hparams, "num_workers")):
+            self.N_WORKERS = checked(ours).num_workers
         _warn_of_shifted_labels(self)
 
     dataset.__init__ = initialise
@@ -66,12 +64,6 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
 def _explain_missing_folder(name: str, root: str | None) -> None:
     if name in DATASETS and DATASETS[name].folder and DATASETS[name].environments:
         locate(DATASETS[name], None if root is None else Path(root))
-
-
-def _check_test_envs(test_envs: Sequence[int], count: int) -> None:
-    """The host would train on every domain, and give the algorithm the wrong number of them."""
-    if len(set(test_envs) & set(range(count))) != len(test_envs):
-        raise UserError(f"--test_envs is {list(test_envs)}. Give distinct numbers from 0 to {count - 1}.")
 
 
 def _warn_of_shifted_labels(dataset: Any) -> None:

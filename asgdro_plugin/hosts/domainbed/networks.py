@@ -5,10 +5,12 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from torch import nn
+
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.support import left_to_us, report_mistakes_plainly
 from asgdro_plugin.hparams import checked
-from asgdro_plugin.models.networks import ResizeInput, image_featurizer, seen_shape
+from asgdro_plugin.models.networks import Featurizer, ResizeInput, image_featurizer, seen_shape
 
 HOSTS_SWITCHES = ("resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout")
 PRETRAINED_SIZE = (224, 224)  # For other sizes the host builds networks with random weights anyway.
@@ -28,10 +30,20 @@ def extend(module: ModuleType) -> None:
         if avoids_download and not settings.backbone and hparams.get("vit"):
             raise UserError("The host's vit is always pretrained. For random weights, name a backbone.")
         if settings.backbone or avoids_download:
-            return image_featurizer(input_shape, settings)
+            built = image_featurizer(input_shape, settings)
+            return _as_hosts_resnet(module, built) if "urm_generator_output" in hparams else built
         network = hosts_own(input_shape, hparams, *more, **named)
         if settings.image_size:
             network.register_forward_pre_hook(ResizeInput(seen_shape(input_shape, settings)[-1]))
         return network
 
     vars(module)["Featurizer"] = featurizer
+
+
+def _as_hosts_resnet(module: ModuleType, featurizer: Featurizer) -> Any:
+    """URM accepts a featurizer only if its exact type is one of the host's, so ours goes inside one."""
+    shell = module.ResNet.__new__(module.ResNet)
+    nn.Module.__init__(shell)
+    shell.network, shell.n_outputs, shell.hparams = featurizer, featurizer.n_outputs, {"freeze_bn": False}
+    shell.dropout, shell.activation = nn.Identity(), nn.Identity()
+    return shell

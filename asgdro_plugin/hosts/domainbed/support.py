@@ -57,11 +57,16 @@ def warn_once(message: str) -> None:
     print(f"asgdro: warning: {message}", file=sys.stderr)
 
 
+def running_script() -> str | None:
+    """The name of the host's script that this process is, such as ``train``."""
+    main = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return main.name.rpartition(".")[2] if main and main.name.startswith("domainbed.") else None
+
+
 @cache
 def report_mistakes_plainly() -> None:
     """End the host's scripts on a ``UserError`` as our own command ends: one message, and status 2."""
-    main = getattr(sys.modules.get("__main__"), "__spec__", None)
-    if main is None or not main.name.startswith("domainbed."):
+    if running_script() is None:
         return
     usual = sys.excepthook
 

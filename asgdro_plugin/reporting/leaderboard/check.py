@@ -64,7 +64,8 @@ class Submission:
         if not self.recipes:
             example = prediction_file("fmow", "test", "seed:0")
             raise UserError(f"{self.path} holds no submission. Its files are named like {example}.")
-        problems, expected = [], set()
+        problems = []
+        expected: set[str] = set()
         for recipe in self.recipes:
             for replicate in replicates_of(recipe):
                 names = {

@@ -10,8 +10,7 @@ from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.records.selection import selected_record, validation_score
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
-from asgdro_plugin.reporting.results import grouped
-from asgdro_plugin.reporting.runs import Run, load_runs
+from asgdro_plugin.reporting.runs import Run, grouped, load_runs
 from asgdro_plugin.seeding import replicate_number
 
 

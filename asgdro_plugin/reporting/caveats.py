@@ -1,0 +1,40 @@
+"""What a reader must know before trusting a row: runs that are not alike, or not used."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from asgdro_plugin.reporting.runs import Run, grouped
+
+FLAGS_THAT_MATTER = ("steps", "groupby", "holdout_fraction")
+
+
+def caveats(runs: Sequence[Run]) -> Iterator[str]:
+    """For the runs of one algorithm on one data set."""
+    row = f"{runs[0].args['algorithm']} on {runs[0].args['dataset']}"
+    scored = [run for run in runs if len(run.args["test_envs"]) <= 1]
+    if not scored:
+        yield f"{row} has no score: that takes a run with a single test environment."
+    places = grouped(scored, lambda run: (run.args["trial_seed"], tuple(run.args["test_envs"])))
+    if len({frozenset(run.setting for run in there) for there in places.values()}) > 1:
+        yield (
+            f"{row}: its trials or test domains did not all try the same settings "
+            f"({_differences(scored) or 'hparams_seed'}), so its figures mix unlike runs."
+        )
+    elif differences := _differences(scored, only=("backbone", "image_size", *FLAGS_THAT_MATTER)):
+        yield f"{row}: selection chose among runs that differ in {differences}."
+    if runs[0].environments and any(
+        len({run.setting for run in there}) < len(there) for there in places.values()
+    ):
+        yield (
+            f"{row}: some runs repeat a trial, test domain and hyperparameters. As in DomainBed, they "
+            "compete within one trial. For independent trials, vary --trial_seed."
+        )
+
+
+def _differences(runs: Sequence[Run], only: Sequence[str] | None = None) -> str:
+    def chosen(run: Run) -> dict[str, Any]:
+        return {**run.overrides, **{name: run.args.get(name) for name in FLAGS_THAT_MATTER}}
+
+    settings = [chosen(run) for run in runs]
+    names = only or sorted(set().union(*settings))
+    return ", ".join(name for name in names if len({repr(each.get(name)) for each in settings}) > 1)
