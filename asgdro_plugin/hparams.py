@@ -31,6 +31,8 @@ OTHER_NAMES = {
     "dropout": "resnet_dropout",
     "wd": "weight_decay",
 }
+INCIDENTAL_HPARAMS = frozenset({"num_workers", "max_groups", "cache_dir", "text_checkpointing"})
+"""These leave a run's results alone."""
 
 
 class Hparams(BaseModel):
@@ -69,6 +71,20 @@ class Hparams(BaseModel):
     resnet_dropout: float = Field(0.0, ge=0, lt=1)
     nonlinear_classifier: bool = False
 
+    # CLIP and its domain prompts
+    clip_backbone: str = "ViT-B-16"
+    clip_quick_gelu: bool | None = None
+    class_names: list[str] | None = None
+    cache_dir: str | None = None
+    num_domain_tokens: PositiveInt = 16
+    mlp_depth: int = Field(3, ge=2)
+    mlp_width: PositiveInt = 512
+    mlp_dropout: float = Field(0.1, ge=0, lt=1)
+    sentence_prompt: bool = False
+    joint_logits: bool = False
+    domain_tokens: Literal["batch", "train_mean"] | None = None
+    text_checkpointing: bool | None = None
+
     # The data
     batch_size: PositiveInt = 32
     epochs: PositiveInt | None = None
@@ -82,7 +98,10 @@ class Hparams(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_true_for_a_number(cls, value: Any, info: Any) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation not in (
+            bool,
+            bool | None,
+        ):
             raise ValueError("it is not a switch, so true and false do not apply")
         return value
 

@@ -44,7 +44,7 @@ def load_colored(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     groups = 2 * classes + colours
     splits = {name: Split(source, rows, classes[rows], groups[rows]) for name, rows in rows_of.items()}
     group_names = [f"{label}, {colour}" for label in COLORED_CLASSES for colour in COLOURS]
-    return with_fixed_splits(splits, (3, 8, 8), COLORED_CLASSES, group_names)
+    return with_fixed_splits(splits, (3, 8, 8), COLORED_CLASSES, group_names, domain_of_group=(0, 1, 0, 1))
 
 
 def rotated_digits(spec: DatasetSpec) -> list[tuple[Tensor, Tensor]]:

@@ -14,12 +14,18 @@ def with_fixed_splits(
     input_shape: Sequence[int],
     class_names: Sequence[str],
     group_names: Sequence[str],
+    domain_of_group: Sequence[int],
     preprocessing: str | None = None,
 ) -> GroupedData:
     train = splits["train"]
     sizes = torch.bincount(train.groups, minlength=len(group_names)).tolist()
     task = Task(
-        tuple(input_shape), tuple(class_names), tuple(group_names), tuple(sizes), preprocessing=preprocessing
+        tuple(input_shape),
+        tuple(class_names),
+        tuple(group_names),
+        tuple(sizes),
+        preprocessing=preprocessing,
+        domain_of_group=tuple(domain_of_group),
     )
     evaluation = {name: split for name, split in splits.items() if name != "train"}
     return GroupedData(

@@ -25,6 +25,8 @@ class Task:
     """Whether each batch is one run of examples per training domain, as in DomainBed."""
     preprocessing: str | None = None
     """The name of the image transform if inputs come from files, or ``text``."""
+    domain_of_group: tuple[int, ...] | None = None
+    """Where groups are (class, attribute) pairs, each one's attribute: a domain must not reveal the class."""
 
     @property
     def is_text(self) -> bool:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -21,6 +22,21 @@ class Batch(NamedTuple):
     inputs: Inputs
     targets: Tensor
     groups: Tensor
+
+
+@dataclass(frozen=True)
+class InOrder:
+    """The positions of each batch in one pass over a split."""
+
+    size: int
+    batch_size: int
+
+    @property
+    def numbers(self) -> range:
+        return range(-(-self.size // self.batch_size))
+
+    def __call__(self, number: int) -> Rows:
+        return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, self.size))
 
 
 @dataclass

@@ -17,7 +17,7 @@ from asgdro_plugin.hosts.wilds.launcher import find_examples
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.versions import installed_version
 
-REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds")
+REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
 OPTIONAL = {"transformers": "text models and some Hugging Face backbones"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
 SECONDS_TO_WAIT = 300

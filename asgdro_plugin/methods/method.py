@@ -1,31 +1,70 @@
-"""What every algorithm has in common: it hands its losses to the one step."""
+"""What runners ask of an algorithm, and what all that train have in common: the one step."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from asgdro_plugin.core.batch import LossFunction
 from asgdro_plugin.core.step import ASGDRO, StepResult
-from asgdro_plugin.data.grouped import Inputs, Task
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.methods.divergence import DivergenceGuard
 from asgdro_plugin.methods.optimizers import build_optimizer
 from asgdro_plugin.methods.spec import MethodSpec
 
+EVALUATION_BATCH = 64  # DomainBed's
+
 
 class Method(nn.Module, ABC):
+    """It keeps all tensors in submodules, because a host's adapter adopts those."""
+
+    def __init__(self, task: Task, hparams: Hparams) -> None:
+        super().__init__()
+        self.task, self.hparams = task, hparams
+        self.guard = DivergenceGuard()
+
+    @abstractmethod
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Logits, or the predicted number."""
+
+    @abstractmethod
+    def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
+        """One step. ``groups`` stays on the CPU, where reading it does not stall the device."""
+
+    def prepare(self, data: GroupedData) -> GroupedData:
+        """The data in the form that this method takes."""
+        return data
+
+    @property
+    def optimizer(self) -> torch.optim.Optimizer | None:
+        return None
+
+    @property
+    def current_group_weights(self) -> Tensor:
+        return torch.ones(1)
+
+    @property
+    def evaluation_batch(self) -> int:
+        return min(EVALUATION_BATCH, self.hparams.micro_batch or EVALUATION_BATCH)
+
+
+class Trained(Method):
     """Its ``state_dict`` holds the trained network and the group weights."""
 
-    def __init__(self, spec: MethodSpec, task: Task, hparams: Hparams, network: nn.Module) -> None:
-        super().__init__()
-        self.task, self.hparams, self.reweights = task, hparams, spec.reweights
-        self.network = network
-        optimizer = build_optimizer(network, hparams, is_text=task.is_text)
+    def __init__(
+        self, spec: MethodSpec, task: Task, hparams: Hparams, network: nn.Module, **untrained: nn.Module
+    ) -> None:
+        super().__init__(task, hparams)
+        for name, part in untrained.items():
+            self.add_module(name, part)
+        self.network, self.reweights = network, spec.reweights
         try:
             self.robust = ASGDRO(
                 network,
-                optimizer,
+                build_optimizer(network, hparams, is_text=task.is_text),
                 len(task.group_names) if spec.reweights else 1,
                 rho=hparams.rho if spec.perturbs else 0.0,
                 eta=hparams.groupdro_eta,
@@ -40,25 +79,20 @@ class Method(nn.Module, ABC):
         except ValueError as error:
             raise UserError(str(error)) from error
         self.group_weights = self.robust.weights
-        self.guard = DivergenceGuard()
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
         return self.robust.optimizer
 
-    @abstractmethod
-    def forward(self, inputs: Inputs) -> Tensor:
-        """Logits."""
+    @property
+    def current_group_weights(self) -> Tensor:
+        return self.robust.group_weights
 
-    @abstractmethod
-    def losses(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
-        """One training loss per example."""
-
-    def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
-        """One step. ``groups`` stays on the CPU, where reading it does not stall the device."""
-        step_groups = groups if self.reweights else torch.zeros_like(groups)
+    def take_step(self, losses: LossFunction, *batch: Any, groups: Tensor) -> StepResult:
         try:
-            result = self.robust.step(self.losses, inputs, targets, groups, groups=step_groups)
+            result = self.robust.step(
+                losses, *batch, groups=groups if self.reweights else torch.zeros_like(groups)
+            )
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
@@ -68,9 +102,3 @@ class Method(nn.Module, ABC):
             ) from error
         self.guard.count(skipped=result.skipped)
         return result
-
-
-def domain_sizes(groups: Tensor) -> list[int]:
-    """The length of each domain's run of examples in a batch."""
-    sizes: list[int] = groups.unique_consecutive(return_counts=True)[1].tolist()
-    return sizes

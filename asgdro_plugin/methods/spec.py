@@ -13,8 +13,14 @@ if TYPE_CHECKING:
     from asgdro_plugin.data.grouped import Task
     from asgdro_plugin.methods.method import Method
 
-PERTURBATION_HPARAMS = frozenset({"rho", "adaptive", "perturbation"})
-REWEIGHTING_HPARAMS = frozenset({"groupdro_eta", "adjustment"})
+# Names that only some algorithms read.
+PERTURBATION = {"rho", "adaptive", "perturbation"}
+REWEIGHTING = {"groupdro_eta", "adjustment"}
+BACKBONE = {"backbone", "image_size", "freeze_bn", "resnet18", "resnet50_augmix", "resnet_dropout"}
+BACKBONE |= {"nonlinear_classifier", "data_augmentation"}
+CLIP = {"clip_backbone", "clip_quick_gelu", "class_names", "cache_dir"}
+PROMPTS = {"num_domain_tokens", "mlp_depth", "mlp_width", "mlp_dropout", "sentence_prompt", "joint_logits"}
+PROMPTS |= {"domain_tokens", "text_checkpointing"}
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,24 @@ class MethodSpec:
     space: Space = field(default_factory=dict)
     perturbs: bool = False
     reweights: bool = False
+    uses_clip: bool = False
+    trains: bool = True
 
     @property
-    def own_hparams(self) -> frozenset[str]:
-        """The names that this algorithm reads and that some others do not."""
-        names = frozenset(self.space)
-        names |= PERTURBATION_HPARAMS if self.perturbs else frozenset()
-        return names | (REWEIGHTING_HPARAMS if self.reweights else frozenset())
+    def learns_prompts(self) -> bool:
+        return self.uses_clip and self.trains
+
+    @property
+    def unused_hparams(self) -> set[str]:
+        """Names that belong to other algorithms. A sweep passes them to all, so they are no error."""
+        parts = [
+            (PERTURBATION, self.perturbs),
+            (REWEIGHTING, self.reweights),
+            (BACKBONE, not self.uses_clip),
+            (CLIP, self.uses_clip),
+            (PROMPTS, self.learns_prompts),
+        ]
+        return {name for names, used in parts if not used for name in names}
 
     def build(
         self, task: "Task", hparams: Hparams, make_network: "Callable[[], nn.Sequential] | None" = None

@@ -6,15 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import Inputs, Task
 from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.methods.method import Method, domain_sizes
+from asgdro_plugin.methods.method import Trained
 from asgdro_plugin.methods.spec import MethodSpec
 from asgdro_plugin.models.networks import batch_norms, classifier, image_featurizer
 from asgdro_plugin.models.text import TextClassifier
 
 
-class Supervised(Method):
+class Supervised(Trained):
     def __init__(
         self, spec: MethodSpec, task: Task, hparams: Hparams, make_network: Callable[[], nn.Sequential] | None
     ) -> None:
@@ -25,9 +26,13 @@ class Supervised(Method):
         logits: Tensor = self.network(inputs)
         return logits
 
-    def losses(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
+    def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
+        return self.take_step(self._losses, inputs, targets, groups, groups=groups)
+
+    def _losses(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> Tensor:
         if self._normalises_each_domain():
-            logits = torch.cat([self(domain) for domain in inputs.split(domain_sizes(groups))])
+            sizes = groups.unique_consecutive(return_counts=True)[1].tolist()
+            logits = torch.cat([self(domain) for domain in inputs.split(sizes)])
         else:
             logits = self(inputs)
         if self.task.is_regression:

@@ -10,7 +10,16 @@ from typing import Any
 from asgdro_plugin.errors import UserError
 
 FORMAT_VERSION = 1
-LIBRARIES = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "transformers")
+LIBRARIES = (
+    "asgdro_plugin",
+    "torch",
+    "torchvision",
+    "timm",
+    "numpy",
+    "wilds",
+    "open_clip_torch",
+    "transformers",
+)
 
 
 def installed_version(distribution: str) -> str | None:

@@ -20,7 +20,9 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
             f"{row}: its trials or test domains did not all try the same settings "
             f"({_differences(scored) or 'hparams_seed'}), so its figures mix unlike runs."
         )
-    elif differences := _differences(scored, only=("backbone", "image_size", *FLAGS_THAT_MATTER)):
+    elif differences := _differences(
+        scored, only=("backbone", "clip_backbone", "image_size", *FLAGS_THAT_MATTER)
+    ):
         yield f"{row}: selection chose among runs that differ in {differences}."
     if runs[0].environments and any(
         len({run.setting for run in there}) < len(there) for there in places.values()

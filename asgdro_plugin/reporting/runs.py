@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
 from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
@@ -41,7 +42,7 @@ class Run:
     def overrides(self) -> dict[str, Any]:
         """What ``--hparams`` set, as far as it can affect results."""
         given = json.loads(self.args.get("hparams") or "{}")
-        return {name: value for name, value in given.items() if name != "num_workers"}
+        return {name: value for name, value in given.items() if name not in INCIDENTAL_HPARAMS}
 
     @cached_property
     def setting(self) -> tuple[int, str]:

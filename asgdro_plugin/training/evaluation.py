@@ -1,40 +1,23 @@
 """Predicting and scoring a data set's evaluation splits."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.grouped import GroupedData, Rows, Split
-from asgdro_plugin.data.loading import load_batches
+from asgdro_plugin.data.grouped import GroupedData, Split
+from asgdro_plugin.data.loading import InOrder, load_batches
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.seeding import seed_hash
 
-BATCH_SIZE = 64  # DomainBed's
-
-
-@dataclass(frozen=True)
-class _InOrder:
-    size: int
-    batch_size: int
-
-    def __call__(self, number: int) -> Rows:
-        return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, self.size))
-
 
 def outputs_by_batch(method: Method, split: Split, device: torch.device, seed: int) -> Iterator[Tensor]:
     """The method's outputs on the CPU, in the split's order. The method must be in eval mode."""
-    batch_size = min(BATCH_SIZE, method.hparams.micro_batch or BATCH_SIZE)
-    numbers = range(math.ceil(len(split) / batch_size))
-    workers = method.hparams.num_workers
-    order = _InOrder(len(split), batch_size)
-    for batch in load_batches(split, order, numbers, seed=seed, workers=workers, device=device):
+    order, workers = InOrder(len(split), method.evaluation_batch), method.hparams.num_workers
+    for batch in load_batches(split, order, order.numbers, seed=seed, workers=workers, device=device):
         with torch.no_grad():
             outputs = method(batch.inputs).float().cpu()
         yield outputs

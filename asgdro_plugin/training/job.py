@@ -12,7 +12,7 @@ class Job:
     dataset: str
     """A data set's name, such as ColoredDigits, PACS or camelyon17."""
     algorithm: str = "ASGDRO"
-    """ERM, ASAM, GroupDRO or ASGDRO."""
+    """ERM, ASAM, GroupDRO, ASGDRO, CLIP, DPLCLIP, DPLCLIP_GroupDRO or DPLCLIP_ASGDRO."""
     output_dir: Path
     """The run's own folder, for its records, checkpoints and log."""
     data_dir: Path | None = None
@@ -45,6 +45,8 @@ class Job:
     """Accepted for DomainBed's sake. No algorithm here adapts to unlabelled data."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1, mps, ..."""
+    cache_dir: Path | None = None
+    """Where CLIP's image embeddings are kept. Otherwise ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
     skip_model_save: bool = False
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False

@@ -43,6 +43,7 @@ def train(plan: Plan) -> list[Record]:
     sampler = build_sampler(data, request.hparams, seed)
     seed_torch(seed)
     state = RunState(plan, plan.method.build(data.task, request.hparams).to(device), device)
+    data = state.method.prepare(data)
     with folder.claimed_for(identity), _logging_to(folder):
         state.resume()
         _run_steps(state, data, sampler, seed)
@@ -66,7 +67,7 @@ def _run_steps(state: RunState, data: GroupedData, sampler: Sampler, seed: int) 
     )
     with closing(batches), progress.task(title, schedule.steps, done=steps.start) as advance:
         for state.step in steps:
-            for group in method.optimizer.param_groups:
+            for group in method.optimizer.param_groups if method.optimizer else ():
                 group["lr"] = schedule.learning_rate(state.step, method.hparams)
             started = time.perf_counter()
             state.tally.add(method.update(*next(batches)))
@@ -86,7 +87,7 @@ def _record(state: RunState, data: GroupedData, schedule: Schedule, seed: int) -
         "epoch": schedule.epoch_at(state.step),
         **state.tally.averages(),
         **metrics,
-        "group_weights": state.method.robust.group_weights.tolist(),
+        "group_weights": state.method.current_group_weights.tolist(),
         "group_names": list(data.task.group_names) if state.plan.method.reweights else ["all"],
         "selection_keys": list(data.selection_keys),
         "args": state.plan.args,

@@ -8,8 +8,8 @@ from typing import Any
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.hparams import Hparams, checked, checked_overrides, draw, parse_json
-from asgdro_plugin.methods.registry import find_method, unused_hparams
+from asgdro_plugin.hparams import INCIDENTAL_HPARAMS, Hparams, checked, checked_overrides, draw, parse_json
+from asgdro_plugin.methods.registry import find_method
 from asgdro_plugin.methods.spec import MethodSpec
 from asgdro_plugin.seeding import replicate_number
 from asgdro_plugin.training.job import Job
@@ -22,11 +22,11 @@ INCIDENTAL_ARGS = (
     "data_dir",
     "device",
     "download",
+    "cache_dir",
     "hparams",
     "skip_model_save",
     "save_model_every_checkpoint",
 )
-INCIDENTAL_HPARAMS = ("num_workers", "max_groups")
 NULL_SWITCHES_OFF = ("max_grad_norm", "micro_batch")  # For any other name, null leaves the default.
 
 
@@ -164,7 +164,11 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
         raise UserError(f"{dataset.name} draws batch_size examples from each domain. Remove sampler.")
     if overrides.keys() & {"n_groups_per_batch", "distinct_groups"} and overrides.get("sampler") != "groups":
         raise UserError('n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.')
-    unused = unused_hparams(method) - space.keys()
+    unused = method.unused_hparams
+    if job.cache_dir and method.uses_clip:
+        overrides["cache_dir"] = str(job.cache_dir)
+    if method.learns_prompts:
+        values["domain_tokens"] = "batch" if dataset.environments else "train_mean"
     values = {name: value for name, value in (values | overrides).items() if name not in unused}
     if ignored := sorted((unused | _inert(checked(values))) & overrides.keys()):
         log.warning("%s does not use %s with these settings.", method.name, ", ".join(ignored))

@@ -19,6 +19,8 @@ class Schedule:
     def of(cls, plan: Plan, data: GroupedData) -> "Schedule":
         job, hparams = plan.job, plan.request.hparams
         per_epoch = data.epoch_size / hparams.batch_size
+        if not plan.method.trains:
+            return cls(1, per_epoch, 1)
         if hparams.epochs is None:
             frequency = job.checkpoint_freq or plan.dataset.checkpoint_freq
             return cls(job.steps or plan.dataset.steps, per_epoch, frequency)

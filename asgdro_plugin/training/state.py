@@ -54,7 +54,7 @@ class RunState:
     def save(self) -> None:
         """The last checkpoint is the one commit point. The other files follow from it."""
         training = {
-            "optimizer": self.method.optimizer.state_dict(),
+            "optimizer": self.method.optimizer and self.method.optimizer.state_dict(),
             "random_state": random_state(self.device),
             "skipped_in_a_row": self.method.guard.skipped_in_a_row,
             "tally": asdict(self.tally),
@@ -68,7 +68,8 @@ class RunState:
             return
         saved = load_checkpoint(self.folder.last_checkpoint)
         self.method.load_state_dict(saved["model"])
-        self.method.optimizer.load_state_dict(saved["optimizer"])
+        if self.method.optimizer:
+            self.method.optimizer.load_state_dict(saved["optimizer"])
         self.method.guard.skipped_in_a_row = saved["skipped_in_a_row"]
         self.step, self.tally = saved["step"], Tally(**saved["tally"])
         self.records, self.predictions = saved["records"], saved["predictions"]
@@ -82,7 +83,7 @@ class RunState:
             "hparams": self.plan.hparams,
             "task": asdict(self.method.task),
             "model": self.method.state_dict(),
-            "group_weights": self.method.robust.group_weights,
+            "group_weights": self.method.current_group_weights,
             "predictions": self.predictions,
         }
 

@@ -44,7 +44,7 @@ def test_d6_the_selected_checkpoint_gives_its_record(tmp_path):
     method = METHODS[saved["args"]["algorithm"]].build(Task(**saved["task"]), checked(saved["hparams"]))
     method.load_state_dict(saved["model"], strict=True)
     metrics, _ = evaluate(method, load_data("ColoredDigits"), torch.device("cpu"), seed=0)
-    assert (saved["step"], method.robust.group_weights.tolist()) == (best["step"], best["group_weights"])
+    assert (saved["step"], method.current_group_weights.tolist()) == (best["step"], best["group_weights"])
     assert metrics.items() <= best.items()
 
 

@@ -72,10 +72,11 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     size = hparams.image_size or recipe.wilds.get("image_size")
     task = Task(
         (recipe.channels, size, size) if recipe.input_path and size else (),
-        _class_names(dataset),
+        class_names_of(recipe, dataset),
         tuple(partition.names),
         tuple(partition.group_sizes),
         preprocessing=recipe.preprocessing,
+        domain_of_group=_domain_of_group(dataset, partition, rows_of["train"]),
     )
     train = splits.pop("train")
     selection = (f"val_{recipe.headline[0]}",)
@@ -100,9 +101,17 @@ def _sources(recipe: Recipe, dataset: Any, hparams: Hparams) -> tuple[Source, So
     return plain, augmented
 
 
-def _class_names(dataset: Any) -> tuple[str, ...]:
-    if not dataset.is_classification:
-        return ()
+def _domain_of_group(dataset: Any, partition: EnvironmentPartition, training_rows: Rows) -> tuple[int, ...]:
+    domains = EnvironmentPartition.from_wilds(dataset, [field for field in partition.fields if field != "y"])
+    metadata = dataset.metadata_array[training_rows]
+    table = torch.zeros(partition.num_groups, dtype=torch.long)
+    table[partition(metadata)] = domains(metadata)
+    return tuple(table.tolist())
+
+
+def class_names_of(recipe: Recipe, dataset: Any) -> tuple[str, ...]:
+    if recipe.class_names or not dataset.is_classification:
+        return recipe.class_names
     listed_by_module = getattr(import_wilds(type(dataset).__module__), "categories", range(dataset.n_classes))
     return tuple(str(name).strip() for name in (dataset.metadata_map or {}).get("y", listed_by_module))
 

@@ -42,6 +42,8 @@ class Recipe:
     extra_splits: tuple[str, ...] = ()
     scored_groups: str = ""
     """A pattern for the groups that the data set's worst-group accuracy ranges over."""
+    class_names: tuple[str, ...] = ()
+    """Where WILDS has none."""
     channels: int = 3
     has_folds: bool = False
 
@@ -105,7 +107,7 @@ _RECIPES = [
         "camelyon17", "1.0", ("metadata.csv",), "{listed}", "resize", ("hospital",), ("acc_avg",), 10,
         wilds=_images(_DENSENET, 96, 2, pretrained=False) | _training("sgd", 1e-3, 0.01, 32, 10),
         authors=_training("sgd", 1e-4, 0.0, 32, 5, image_size=224),
-        extra_splits=("id_val",),
+        extra_splits=("id_val",), class_names=("normal tissue", "tumor tissue"),
     ),
     Recipe(
         "rxrx1", "1.0", ("metadata.csv",), "{listed}", "rxrx1", ("experiment",), ("acc_avg",), 3,

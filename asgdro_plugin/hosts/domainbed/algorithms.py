@@ -92,7 +92,8 @@ class Adapter(nn.Module):
             values |= {f"q{domain}": weight for domain, weight in enumerate(weights)}
         return values
 
-    def predict(self, x: Tensor) -> Tensor:
+    def predict(self, x: Any) -> Tensor:
+        """CLIP's methods take embeddings, images after ``clip.preprocess``, or a list of PIL pictures."""
         logits: Tensor = vars(self)["method"](x)
         return logits
 

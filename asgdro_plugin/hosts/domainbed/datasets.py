@@ -1,6 +1,6 @@
 """``DebugDigits``, and what only a data set's constructor can see: ``num_workers`` and class folders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
@@ -11,8 +11,16 @@ from torch.utils.data import TensorDataset
 from asgdro_plugin.data.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
 from asgdro_plugin.data.domain_folders import locate
 from asgdro_plugin.data.registry import DATASETS
-from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly, warn_once
+from asgdro_plugin.hosts.domainbed.support import (
+    USES_CLIP,
+    add_class,
+    left_to_us,
+    report_mistakes_plainly,
+    warn_once,
+)
 from asgdro_plugin.hparams import checked
+
+WATCHED = "_watched_by_asgdro_plugin"
 
 
 def extend(module: ModuleType) -> None:
@@ -21,7 +29,7 @@ def extend(module: ModuleType) -> None:
     if base is None:
         raise LookupError("it has no class MultipleDomainDataset")
     add_class(module, "DATASETS", "DebugDigits", type("DebugDigits", (DebugDigits, base), {}))
-    for dataset in list(vars(module).values()):
+    for dataset in {id(value): value for value in vars(module).values()}.values():
         if isinstance(dataset, type) and issubclass(dataset, base) and getattr(dataset, "ENVIRONMENTS", None):
             _watch_constructor(module, dataset)
 
@@ -45,6 +53,10 @@ class DebugDigits:
 def _watch_constructor(module: ModuleType, dataset: Any) -> None:
     hosts_own = dataset.__init__
 
+    def is_outermost(instance: Any) -> bool:
+        """False while a watched subclass, such as each of Spawrious's, has yet to finish."""
+        return next(kind for kind in type(instance).__mro__ if WATCHED in vars(kind)) is dataset
+
     @wraps(hosts_own)
     def initialise(self: Any, *arguments: Any, **named: Any) -> None:
         given = dict(zip(("root", "test_envs", "hparams"), arguments, strict=False)) | named
@@ -56,9 +68,14 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
             raise
         if isinstance(hparams, Mapping) and (ours := left_to_us(module, hparams, "num_workers")):
             self.N_WORKERS = checked(ours).num_workers
+        if isinstance(hparams, MutableMapping) and hparams.get(USES_CLIP) and is_outermost(self):
+            from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
+
+            embed_environments(self, hparams)
         _warn_of_shifted_labels(self)
 
     dataset.__init__ = initialise
+    setattr(dataset, WATCHED, True)
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:

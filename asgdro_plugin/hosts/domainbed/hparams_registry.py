@@ -6,7 +6,7 @@ from typing import Any
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.hosts.domainbed.preflight import check_script_flags
-from asgdro_plugin.hosts.domainbed.support import belongs_to_host
+from asgdro_plugin.hosts.domainbed.support import USES_CLIP, belongs_to_host
 from asgdro_plugin.methods.registry import METHODS
 
 
@@ -26,6 +26,9 @@ def extend(module: ModuleType) -> None:
             seed = int(random_seed.randint(2**31)) if hasattr(random_seed, "randint") else random_seed
             for name, choice in METHODS[algorithm].space.items():
                 table[name] = (choice.default, choice.drawn(name, seed))
+            if METHODS[algorithm].uses_clip:
+                table[USES_CLIP] = (True, True)
+                table["data_augmentation"] = (False, False)
         return table
 
     vars(module)["_hparams"] = _hparams

@@ -6,8 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from asgdro_plugin.errors import UserError, unknown_name
-from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script, source_names, warn_once
+from asgdro_plugin.hosts.domainbed.support import (
+    USES_CLIP,
+    belongs_to_host,
+    running_script,
+    source_names,
+    warn_once,
+)
 from asgdro_plugin.hparams import Hparams, checked, intended_name, parse_json, unknown_hparam
+from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.spec import BACKBONE, CLIP, PERTURBATION, PROMPTS
 
 FOR_EVERY_ALGORITHM = ("backbone", "pretrained", "image_size", "num_workers")
 RUNNER_ONLY = (
@@ -20,7 +28,7 @@ RUNNER_ONLY = (
     "lr_decay",
 )
 # A sweep gives these to all its algorithms, and nobody expects a baseline to read them.
-HARMLESS_ELSEWHERE = ("rho", "adaptive", "perturbation")
+HARMLESS_ELSEWHERE = PERTURBATION | CLIP | PROMPTS
 
 
 def check_script_flags() -> None:
@@ -34,11 +42,13 @@ def check_script_flags() -> None:
     if not hasattr(datasets, args.dataset):
         raise unknown_name("data set", args.dataset, getattr(datasets, "DATASETS", ()))
     overrides = parse_json(args.hparams, refuse_repeats=False)
-    if belongs_to_host("domainbed.algorithms", args.algorithm):
+    if args.algorithm not in METHODS or belongs_to_host("domainbed.algorithms", args.algorithm):
         _warn_of_ignored_names(args.algorithm, overrides)
         return
     check_names(args.algorithm, overrides)
     values = checked(overrides)
+    if METHODS[args.algorithm].uses_clip and (ignored := sorted(BACKBONE & overrides.keys())):
+        warn_once(f"{args.algorithm} does not use {', '.join(ignored)}. Its model is clip_backbone.")
     for name, value in overrides.items():
         if (
             isinstance(value, str)
@@ -62,7 +72,7 @@ def _hosts_names() -> frozenset[str]:
 
 def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
     """The host ignores a misspelt name, so one of our algorithms would quietly use the default."""
-    for name in sorted(hparams.keys() - _hosts_names()):
+    for name in sorted(hparams.keys() - _hosts_names() - {USES_CLIP}):
         if name in Hparams.model_fields and name not in RUNNER_ONLY:
             continue
         if name not in RUNNER_ONLY and intended_name(name):

@@ -12,6 +12,9 @@ from asgdro_plugin.errors import UserError
 
 OURS = "_from_asgdro_plugin"
 """The attribute that marks a class as ours."""
+USES_CLIP = "uses_clip"
+"""The hyperparameter by which a data set learns what it is for. Not ``clip_backbone``: a sweep may give
+that to all its algorithms."""
 
 
 def add_class(module: ModuleType, listing: str, name: str, new_class: type) -> None:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
+from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
 from asgdro_plugin.records.selection import selected_record, validation_score
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
 from asgdro_plugin.reporting.runs import Run, grouped, load_runs
@@ -74,7 +75,7 @@ def _why_ineligible(run: Run) -> str | None:
 
 
 def _configuration(run: Run) -> str:
-    hparams = {name: value for name, value in run.hparams.items() if name != "num_workers"}
+    hparams = {name: value for name, value in run.hparams.items() if name not in INCIDENTAL_HPARAMS}
     flags = [run.args.get(name) for name in ("groupby", "steps", "checkpoint_freq")]
     return json.dumps([hparams, flags], sort_keys=True)
 
@@ -109,6 +110,10 @@ def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
             reasons.append(f"its settings differ from those of {usual[0].folder.path}, so it is no replicate")
         if any("test" in key for key in run.records[-1]["selection_keys"]):
             reasons.append("it was selected on test data")
+        if hparams.get("domain_tokens") == "batch":
+            reasons.append(
+                'its predictions use statistics of the test batch. Set "domain_tokens": "train_mean"'
+            )
         if _model(hparams) != _model(dict(recipe.wilds)):
             reasons.append(
                 f"its model is {_model(hparams)}, not WILDS' {_model(dict(recipe.wilds))}. "
@@ -118,4 +123,5 @@ def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
 
 
 def _model(hparams: dict[str, object]) -> str:
-    return f"{hparams.get('backbone')}" + ("" if hparams.get("pretrained", True) else " from scratch")
+    name = f"CLIP {hparams['clip_backbone']}" if "clip_backbone" in hparams else str(hparams.get("backbone"))
+    return name + ("" if hparams.get("pretrained", True) else " from scratch")

@@ -1,0 +1,77 @@
+"""For CLIP's methods, a host's data set becomes cached embeddings and tells them its class names."""
+
+from collections.abc import MutableMapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import ConcatDataset, TensorDataset
+
+from asgdro_plugin.data.digits import DIGIT_NAMES
+from asgdro_plugin.data.wilds.folders import InputPaths
+from asgdro_plugin.data.wilds.loading import class_names_of
+from asgdro_plugin.data.wilds.recipes import RECIPES
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import checked
+from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.models.clip.frozen import FrozenClip
+
+CLASS_NAMES = {"DebugDigits": DIGIT_NAMES, "RotatedMNIST": DIGIT_NAMES, "ColoredMNIST": ("5-9", "0-4")}
+
+
+def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
+    settings = checked(hparams)
+    names = _class_names(dataset)
+    embedder = Embedder(FrozenClip(settings).to("cuda" if torch.cuda.is_available() else "cpu"), settings)
+    dataset.datasets = [
+        TensorDataset(*_embedded(environment, embedder, names)) for environment in dataset.datasets
+    ]
+    dataset.N_WORKERS = 0  # Nothing is left to decode.
+    if names:
+        dataset.num_classes = len(names)
+        # The host passes this very dict to the algorithm, and saves it with the model.
+        hparams["class_names"] = hparams.get("class_names") or list(names)
+
+
+def _class_names(dataset: Any) -> Sequence[str]:
+    first = dataset.datasets[0]
+    if hasattr(first, "samples"):
+        return sorted(set().union(*(environment.classes for environment in dataset.datasets)))
+    if _is_wilds(first):
+        return class_names_of(RECIPES[first.dataset.dataset_name], first.dataset)
+    return getattr(dataset, "class_list", None) or CLASS_NAMES.get(type(dataset).__name__, ())
+
+
+def _is_wilds(environment: Any) -> bool:
+    return getattr(getattr(environment, "dataset", None), "dataset_name", None) in RECIPES
+
+
+def _embedded(environment: Any, embedder: Embedder, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    if isinstance(environment, TensorDataset):
+        images, labels = environment.tensors
+        return embedder.of_tensors(images), labels
+    paths, targets = _files(environment, names)
+    return embedder.of_files(paths), torch.tensor(targets)
+
+
+def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]]:
+    if hasattr(environment, "samples"):  # Numbered over all domains, so that labels and names agree.
+        label_of = [names.index(name) for name in environment.classes]
+        return [path for path, _ in environment.samples], [
+            label_of[label] for _, label in environment.samples
+        ]
+    if _is_wilds(environment):
+        wilds, rows = environment.dataset, environment.indices.tolist()
+        paths = InputPaths(RECIPES[wilds.dataset_name], wilds)
+        return [paths[row] for row in rows], wilds.y_array[rows].tolist()
+    if isinstance(environment, ConcatDataset):
+        parts = [_files(part, names) for part in environment.datasets]
+        return [path for paths, _ in parts for path in paths], [
+            label for _, labels in parts for label in labels
+        ]
+    if hasattr(environment, "image_paths"):  # Spawrious
+        return list(environment.image_paths), [environment.class_index] * len(environment)
+    raise UserError(
+        f"CLIP's methods cannot find the pictures of a {type(environment).__name__}. "
+        "Make each environment an ImageFolder, or a TensorDataset of pictures in [0, 1]."
+    )

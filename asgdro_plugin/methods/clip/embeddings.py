@@ -1,0 +1,137 @@
+"""Image embeddings, computed once per (weights, preprocessing, picture) and kept on disk.
+
+A picture is known by a hash of its bytes, so a changed file never gets a stale entry and a moved one
+keeps its own. A second table remembers each file's hash by its path, size and times, so a warm job does
+not even read the files.
+"""
+
+import hashlib
+import io
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from asgdro_plugin import progress
+from asgdro_plugin.data.grouped import Rows, Source, Split
+from asgdro_plugin.data.images import Transform, reading
+from asgdro_plugin.data.loading import InOrder, load_batches
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.models.clip.frozen import FrozenClip
+from asgdro_plugin.records.shard_store import KEY_BYTES, Row, ShardStore, cache_root
+
+BATCH_SIZE = 32
+SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
+
+
+def _key(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:KEY_BYTES]
+
+
+@dataclass(frozen=True)
+class _CheckedFiles:
+    paths: Sequence[str]
+    keys: Sequence[bytes]
+    transform: Transform
+
+    def load(self, rows: Rows) -> Tensor:
+        images = []
+        for row in rows.tolist():
+            with reading(self.paths[row]):
+                content = Path(self.paths[row]).read_bytes()
+                picture = Image.open(io.BytesIO(content)).convert("RGB")
+            if _key(content) != self.keys[row]:
+                raise UserError(f"{self.paths[row]} changed while it was being read. Run the command again.")
+            images.append(self.transform(picture))
+        return torch.stack(images)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    images: Tensor
+    transform: Callable[[Tensor], Tensor]
+
+    def load(self, rows: Rows) -> Tensor:
+        return self.transform(self.images[rows])
+
+
+class Embedder:
+    def __init__(self, clip: FrozenClip, hparams: Hparams) -> None:
+        self._clip, self._workers = clip, hparams.num_workers
+        root = cache_root(hparams.cache_dir)
+        self._embeddings = ShardStore(root / "embeddings" / clip.encoder_key)
+        self._file_hashes = ShardStore(root / "files")
+
+    def of_files(self, paths: Sequence[str]) -> Tensor:
+        keys = self._content_keys(paths)
+        return self._embedded(keys, _CheckedFiles(paths, keys, self._clip.preprocess), self._workers)
+
+    def of_tensors(self, images: Tensor) -> Tensor:
+        """For pictures in [0, 1] that a data set holds in memory."""
+        if images.ndim != 4 or images.shape[1] > 3:
+            raise UserError(f"CLIP needs pictures, but the inputs have shape {tuple(images.shape[1:])}.")
+        kind = f"{tuple(images.shape[1:])}{images.dtype}".encode()
+        keys = [_key(kind + image.numpy().tobytes()) for image in images]
+        return self._embedded(keys, _Pixels(images, self._clip.preprocess_tensors), workers=0)
+
+    def _content_keys(self, paths: Sequence[str]) -> list[bytes]:
+        stamps = [_stamp(path) for path in paths]
+        known = self._file_hashes.read(set(stamps))
+        unread = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in known}
+        hashed = {}
+        with progress.task("Reading images", len(unread)) as advance:
+            for stamp, path in unread.items():
+                with reading(path):
+                    hashed[stamp] = np.frombuffer(_key(Path(path).read_bytes()), np.uint8)
+                advance(1)
+        self._file_hashes.write(hashed)
+        known |= hashed
+        return [known[stamp].tobytes() for stamp in stamps]
+
+    def _embedded(self, keys: Sequence[bytes], source: Source, workers: int | None) -> Tensor:
+        row_of = {key: row for row, key in enumerate(keys)}
+        found = self._embeddings.read(row_of.keys())
+        if len(found) < len(row_of):
+            with self._embeddings.filling():
+                found |= self._embeddings.read(row_of.keys() - found.keys())
+                missing = {key: row for key, row in row_of.items() if key not in found}
+                found |= self._encode(missing, source, workers)
+        return torch.from_numpy(np.stack([found[key] for key in keys]))
+
+    def _encode(self, row_of: dict[bytes, int], source: Source, workers: int | None) -> dict[bytes, Row]:
+        keys, unused = iter(row_of), torch.zeros(len(row_of))
+        split = Split(source, np.fromiter(row_of.values(), np.int64), unused, unused)
+        order, device = InOrder(len(split), BATCH_SIZE), self._clip.identity.device
+        encoded: dict[bytes, Row] = {}
+        unsaved: dict[bytes, Row] = {}
+        saved_at = time.monotonic()
+        with progress.task("Encoding images", len(split)) as advance:
+            try:
+                for batch in load_batches(
+                    split, order, order.numbers, seed=0, workers=workers, device=device
+                ):
+                    rows = {next(keys): row for row in self._clip.embed(batch.inputs).cpu().numpy()}
+                    encoded |= rows
+                    unsaved |= rows
+                    if time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES:
+                        self._embeddings.write(unsaved)
+                        unsaved, saved_at = {}, time.monotonic()
+                    advance(len(rows))
+            finally:
+                self._embeddings.write(unsaved)
+        return encoded
+
+
+def _stamp(path: str) -> bytes:
+    """Changes whenever the file does: unlike the modification time, the change time cannot be set back."""
+    with reading(path):
+        status = os.stat(path)  # noqa: PTH116  Paths are slow by the hundred thousand.
+    facts = (os.path.abspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)  # noqa: PTH100
+    return _key(ascii(facts).encode())

@@ -1,0 +1,1 @@
+"""A frozen CLIP, and the prompts that steer it."""

@@ -1,0 +1,99 @@
+"""CLIP as a part of a method: it moves with the method, but is neither trained nor saved."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import open_clip
+import torch
+import torch.nn.functional as F
+from open_clip.transform import PreprocessCfg, image_transform_v2
+from PIL import Image
+from torch import Tensor, nn
+from torchvision.transforms import functional as image_ops
+
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.models.clip.loading import load_open_clip
+
+
+class FrozenClip(nn.Module):
+    """Its state is only ``identity``, a hash of the weights and activation, which loading verifies."""
+
+    identity: Tensor
+    model: Any
+
+    def __init__(self, hparams: Hparams) -> None:
+        super().__init__()
+        model, self.tokenizer, config = load_open_clip(hparams)
+        vars(self)["model"] = model  # Not a submodule, so it stays in eval mode and out of state_dict.
+        self.name = hparams.clip_backbone
+        self.embedding_size: int = config["embed_dim"]
+        self._pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
+        self.preprocess: Callable[[Image.Image], Tensor] = image_transform_v2(self._pixels, is_train=False)
+        digest = _digest(model)
+        self.register_buffer("identity", torch.tensor(list(digest), dtype=torch.uint8))
+        encoder = json.dumps([digest.hex(), config["vision_cfg"], vars(self._pixels)], sort_keys=True)
+        self.encoder_key = hashlib.sha256(encoder.encode()).hexdigest()[:32]
+        """Changes with anything that changes an image's embedding."""
+
+    @property
+    def text_tower(self) -> Any:
+        return getattr(self.model, "text", self.model)
+
+    @property
+    def logit_scale(self) -> Tensor:
+        scale: Tensor = self.model.logit_scale.float().exp()
+        return scale
+
+    def preprocess_tensors(self, images: Tensor) -> Tensor:
+        """CLIP's preprocessing for a batch of pictures in [0, 1] with up to three channels."""
+        missing = 3 - images.shape[1]
+        images = images.expand(-1, 3, -1, -1) if missing == 2 else F.pad(images, (0, 0, 0, 0, 0, missing))
+        normalised: Tensor = image_ops.normalize(
+            self._fitted(images).clamp(0, 1), self._pixels.mean, self._pixels.std
+        )
+        return normalised
+
+    def embed(self, inputs: Tensor | Sequence[Image.Image]) -> Tensor:
+        """Unnormalised embeddings of pictures or of preprocessed images. Embeddings pass through."""
+        weight = next(self.model.visual.parameters())
+        images = inputs if isinstance(inputs, Tensor) else torch.stack([self.preprocess(p) for p in inputs])
+        if images.ndim != 2:
+            with torch.no_grad():
+                images = self.model.encode_image(self._fitted(images).to(weight))
+        return images.to(torch.promote_types(weight.dtype, torch.float32))
+
+    def _fitted(self, images: Tensor) -> Tensor:
+        size = list(self._pixels.input_size[1:])
+        if list(images.shape[2:]) == size:
+            return images
+        resized = image_ops.resize(images, min(size), image_ops.InterpolationMode.BICUBIC, antialias=True)
+        cropped: Tensor = image_ops.center_crop(resized, size)
+        return cropped
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenClip":
+        self.model._apply(fn)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        state, prefix, *_ = arguments
+        saved = state.get(f"{prefix}identity")
+        if saved is not None and not torch.equal(saved.cpu(), self.identity.cpu()):
+            raise UserError(
+                "This checkpoint was trained with other CLIP weights or another activation than "
+                f"{self.name!r} has here. "
+                "Use the clip_backbone, pretrained and clip_quick_gelu that it was trained with."
+            )
+        super()._load_from_state_dict(*arguments)
+
+
+def _digest(model: nn.Module) -> bytes:
+    uses_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in model.modules())
+    digest = hashlib.sha256(bytes([uses_quick_gelu]))
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(tensor.contiguous().numpy())
+    return digest.digest()

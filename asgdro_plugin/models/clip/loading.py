@@ -1,0 +1,132 @@
+"""From ``clip_backbone`` to an open_clip model with the right weights and activation."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+
+from asgdro_plugin.errors import UserError, closest, match_name
+from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.hub import loading_weights
+
+CONFIG_FILE = "open_clip_config.json"
+WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+
+
+@dataclass(frozen=True)
+class _Source:
+    architecture: str
+    """A name as open_clip takes it, perhaps with ``hf-hub:`` or ``local-dir:``."""
+    tag: str | None = None
+    file: Path | None = None
+
+
+def load_open_clip(hparams: Hparams) -> tuple[Any, Any, dict[str, Any]]:
+    """The model in float32, its tokenizer and its configuration."""
+    name = hparams.clip_backbone
+    with loading_weights("clip_backbone", name):
+        source = _parse(name)
+        if source.architecture.startswith("hf-hub:") and not hparams.pretrained:
+            raise UserError(
+                "With pretrained false nothing is downloaded. Name an architecture, such as ViT-B-16."
+            )
+        config = open_clip.get_model_config(source.architecture)
+        _require_causal_text(name, config)
+        model = _create(source, config, hparams)
+        return model.eval().requires_grad_(False), open_clip.get_tokenizer(source.architecture), config
+
+
+def _parse(name: str) -> _Source:
+    known = open_clip.list_models()
+    path = Path(name.removeprefix("local-dir:")).expanduser()
+    head, _, tail = name.partition(":")
+    architecture = head.replace("/", "-").replace("@", "-").removesuffix("px")  # OpenAI's ViT-L/14@336px
+    if architecture.lower() in map(str.lower, known):
+        architecture = match_name("CLIP architecture", architecture, known)
+        if _looks_like_path(tail):
+            return _Source(architecture, file=_existing(Path(tail).expanduser()))
+        tags = open_clip.list_pretrained_tags_by_model(architecture)
+        return _Source(architecture, match_name(f"tag of {architecture}", tail, tags) if tail else "openai")
+    if path.is_dir():
+        return _Source(f"local-dir:{path}")
+    if path.is_file() or _looks_like_path(name):
+        if (_existing(path).parent / CONFIG_FILE).is_file():
+            return _Source(f"local-dir:{path.parent}", file=path)
+        if path.stem in known:
+            return _Source(path.stem, file=path)
+        raise UserError(f"Cannot tell the architecture of {path}. Write it in front, as in ViT-B-16:{path}.")
+    if "/" in name and not name.lower().startswith(("vit-", "rn")):
+        return _Source(f"hf-hub:{name.removeprefix('hf-hub:')}")
+    guess = closest(architecture, known)
+    hint = f" Did you mean {guess!r}?" if guess else ""
+    raise UserError(
+        f"Unknown clip_backbone {name!r}.{hint} Give an open_clip architecture, with a tag as in "
+        "ViT-B-16:laion2b_s34b_b88k, a Hugging Face name, or a local path."
+    )
+
+
+def _looks_like_path(text: str) -> bool:
+    return text.startswith((".", "/", "~", "local-dir:")) or text.endswith(WEIGHT_SUFFIXES)
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise UserError(f"clip_backbone names {path}, but nothing is there. Check the path.")
+    return path
+
+
+def _require_causal_text(name: str, config: dict[str, Any]) -> None:
+    """Sharing a prefix is exact only where no token looks ahead and the end token carries the meaning."""
+    text = config.get("text_cfg") or {}
+    unusual = (
+        "no_causal_mask",
+        "hf_model_name",
+        "hf_tokenizer_name",
+        "tokenizer_type",
+        "embed_cls",
+        "variable_text",
+    )
+    is_plain = (
+        text.get("pool_type", "argmax") in ("argmax", "eos") and text.get("text_arch", "clip") == "clip"
+    )
+    if not (text and is_plain and "vision_cfg" in config) or any(text.get(option) for option in unusual):
+        raise UserError(
+            f"{name} does not have CLIP's causal text tower and tokenizer, which prompts here rely on. "
+            "Choose a model such as ViT-B-16 or RN50."
+        )
+
+
+def _create(source: _Source, config: dict[str, Any], hparams: Hparams) -> Any:
+    published = open_clip.get_pretrained_cfg(source.architecture, source.tag) if source.tag else {}
+    if hparams.pretrained and source.tag and not published:
+        tags = ", ".join(open_clip.list_pretrained_tags_by_model(source.architecture)) or "none"
+        raise UserError(f"OpenAI has no {source.architecture}. Add a tag after a colon; it has: {tags}.")
+    quick_gelu = bool(config.get("quick_gelu") or published.get("quick_gelu"))
+    has_twin = f"{source.architecture}-quickgelu" in open_clip.list_models()
+    if hparams.pretrained and source.file and has_twin and hparams.clip_quick_gelu is None:
+        raise UserError(
+            f"{source.file} does not say which activation its weights were trained with. "
+            "Set \"clip_quick_gelu\": true for OpenAI's and MetaCLIP's weights, or false for LAION's."
+        )
+    fetches = hparams.pretrained and source.file is None
+    logging.disable(logging.WARNING)  # open_clip warns of random weights, even where a file is still to come.
+    try:
+        # Random weights are the same in every job, so that they can share a cache and checkpoints.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = open_clip.create_model(
+                source.architecture,
+                source.tag if fetches else None,
+                load_weights=fetches,
+                require_pretrained=fetches,
+                force_quick_gelu=quick_gelu,
+                quick_gelu=quick_gelu if hparams.clip_quick_gelu is None else hparams.clip_quick_gelu,
+            )
+        if hparams.pretrained and source.file:
+            open_clip.load_checkpoint(model, str(source.file))
+    finally:
+        logging.disable(logging.NOTSET)
+    return model

@@ -1,0 +1,88 @@
+"""A map from short keys to rows of numbers, on disk, that any number of jobs can share.
+
+It is a folder of small files that are written whole, never changed, and checksummed. So writers cannot
+corrupt each other even without a lock, and damage loses only the entries of one file.
+"""
+
+import logging
+import os
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.files import replacing
+
+log = logging.getLogger(__name__)
+Row = NDArray[Any]
+KEY_BYTES = 16
+LAYOUT = "v1"
+
+
+def cache_root(chosen: str | None) -> Path:
+    users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "asgdro"
+    return Path(chosen or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUT
+
+
+class ShardStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writable = True
+
+    def read(self, keys: Collection[bytes]) -> dict[bytes, Row]:
+        """The rows of those keys that the store has."""
+        found: dict[bytes, Row] = {}
+        for path in sorted(self._shards()):
+            try:
+                with path.open("rb") as file, np.load(file) as shard:
+                    stored = shard["keys"].view(f"V{KEY_BYTES}").ravel().tolist()
+                    hits = [i for i, key in enumerate(stored) if key in keys and key not in found]
+                    if hits:
+                        found.update(zip([stored[i] for i in hits], shard["rows"][hits], strict=True))
+            except (FileNotFoundError, PermissionError):
+                continue
+            except Exception:  # Damage shows as any of several errors.
+                log.warning("%s is damaged. What it held will be computed again.", path)
+                with suppress(OSError):
+                    path.unlink()
+        return found
+
+    def _shards(self) -> list[Path]:
+        try:
+            return list(self._folder.glob("*.npz"))
+        except OSError:
+            return []
+
+    def write(self, rows: Mapping[bytes, Row]) -> None:
+        if not rows or not self._writable:
+            return
+        keys = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, KEY_BYTES)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with replacing(self._folder / f"{uuid.uuid4().hex}.npz") as file:
+                np.savez(file, keys=keys, rows=np.stack(list(rows.values())))
+        except (OSError, UserError):
+            self._writable = False
+            log.warning(
+                "Cannot write to the cache %s. Results are the same, but later jobs are slower.", self._folder
+            )
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Wait for any other job that is filling the store, so that the work is done once."""
+        with ExitStack() as held:
+            with suppress(OSError, NotImplementedError):  # The lock only saves time.
+                self._folder.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(self._folder / ".lock")
+                try:
+                    held.enter_context(lock.acquire(blocking=False))
+                except Timeout:
+                    log.warning("Waiting for another job to fill the cache %s.", self._folder)
+                    held.enter_context(lock.acquire())
+            yield
