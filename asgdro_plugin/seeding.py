@@ -16,8 +16,7 @@ def job_seed(dataset: str, algorithm: str, test_envs: list[int], hparams_seed: i
     return seed_hash(dataset, algorithm, test_envs, hparams_seed, trial_seed)
 
 
-def replicate_number(args: Mapping[str, Any]) -> int:
-    """Which repeat a run is: ``trial_seed`` in a sweep or where that is set, and otherwise ``seed``."""
+def has_sweep_seed(args: Mapping[str, Any]) -> bool:
     job = (
         args["dataset"],
         args["algorithm"],
@@ -25,4 +24,9 @@ def replicate_number(args: Mapping[str, Any]) -> int:
         args["hparams_seed"],
         args["trial_seed"],
     )
-    return int(args["trial_seed"] if args["trial_seed"] or args["seed"] == job_seed(*job) else args["seed"])
+    return bool(args["seed"] == job_seed(*job))
+
+
+def replicate_number(args: Mapping[str, Any]) -> int:
+    """Which repeat a run is: ``trial_seed`` in a sweep or where that is set, and otherwise ``seed``."""
+    return int(args["trial_seed"] if args["trial_seed"] or has_sweep_seed(args) else args["seed"])

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from asgdro_plugin import hook
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hosts.wilds.launcher import find_examples
+from asgdro_plugin.hosts.wilds.checkout import find_examples
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.versions import installed_version
 

@@ -14,7 +14,7 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
     scored = [run for run in runs if len(run.args["test_envs"]) <= 1]
     if not scored:
         yield f"{row} has no score: that takes a run with a single test environment."
-    places = grouped(scored, lambda run: (run.args["trial_seed"], tuple(run.args["test_envs"])))
+    places = grouped(scored, lambda run: (run.trial, tuple(run.args["test_envs"])))
     if len({frozenset(run.setting for run in there) for there in places.values()}) > 1:
         yield (
             f"{row}: its trials or test domains did not all try the same settings "

@@ -84,12 +84,7 @@ def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) 
 
 
 def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:
-    # Runs that differ in --seed or --fold alone are replicates. They must not compete with each other.
-    trials: dict[tuple[int, int], list[Run]] = defaultdict(list)
-    for (trial_seed, _), replicates in grouped(runs, lambda r: (r.args["trial_seed"], r.setting)).items():
-        repeats = grouped(replicates, lambda run: (run.args["seed"], run.args.get("fold")))
-        for position, repeat in enumerate(sorted(repeats)):
-            trials[trial_seed, position] += repeats[repeat]
+    trials = grouped(runs, lambda run: run.trial)
     picks = [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
     for metric in dict.fromkeys([*runs[0].headline, *STANDARD_METRICS]):
         if scored := [pick for pick in picks if pick.record.get(f"test_{metric}") is not None]:

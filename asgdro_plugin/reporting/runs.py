@@ -13,6 +13,7 @@ from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
 from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
+from asgdro_plugin.seeding import has_sweep_seed
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
 STANDARD_METRICS = ("acc", "worst_group_acc")
@@ -49,6 +50,14 @@ class Run:
         """Equal for runs that try the same hyperparameters in one trial."""
         flags = [self.args.get(name) for name in ("steps", "groupby", "holdout_fraction")]
         return self.args["hparams_seed"], json.dumps([self.overrides, flags], sort_keys=True)
+
+    @cached_property
+    def trial(self) -> tuple[int, int, str]:
+        """Runs of one trial compete. With fixed splits, a hand-picked seed or a fold makes another trial."""
+        if self.environments:
+            return self.args["trial_seed"], 0, ""
+        seed = 0 if has_sweep_seed(self.args) else self.args["seed"]
+        return self.args["trial_seed"], seed, self.args.get("fold") or ""
 
     @cached_property
     def environments(self) -> list[str]:

@@ -86,7 +86,7 @@ def plan(job: Job) -> Plan:
         algorithm=method.name,
         test_envs=_test_envs(job, dataset),
         output_dir=Path(job.output_dir).expanduser(),
-        data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser(),
+        data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser().absolute(),
     )
     job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
     return Plan(job, dataset, method, _hparams(job, dataset, method))

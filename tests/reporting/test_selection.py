@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from asgdro_plugin.reporting.results import build_report
+from asgdro_plugin.seeding import job_seed
 from tests.reporting.synthetic import domain_record, split_record, write_run, write_sweep
 
 
@@ -59,7 +60,9 @@ def worst_group_values(root):
 
 def test_fixed_splits_are_selected_on_validation_alone(tmp_path):
     write_run(tmp_path / "a", [split_record(0.5, 0.99), split_record(0.7, 0.6), split_record(0.7, 0.9)])
-    write_run(tmp_path / "b", [split_record(0.6, 1.0)], hparams_seed=1, seed=77)
+    write_run(
+        tmp_path / "b", [split_record(0.6, 1.0)], hparams_seed=1, seed=job_seed("PACS", "ASGDRO", [], 1, 0)
+    )
     assert worst_group_values(tmp_path) == [60]
 
 
@@ -101,3 +104,11 @@ def test_unlike_runs_are_not_averaged_silently(tmp_path):
 def test_a_whole_sweep_has_no_caveats(tmp_path):
     write_sweep(tmp_path, 0, missing=0)
     assert build_report(tmp_path).notes == []
+
+
+def test_a_tuning_run_competes_with_its_own_seed_and_is_pointed_out(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / str(seed), [split_record(0.5, 0.5)], seed=seed)
+    write_run(tmp_path / "tuning", [split_record(0.9, 0.9)], seed=2, steps=9)
+    assert worst_group_values(tmp_path) == [50, 50, 90]
+    assert "mix unlike runs" in build_report(tmp_path).notes[0]

@@ -35,6 +35,9 @@ def test_group_weights_survive_resuming(run_expt, tmp_path):
     assert trained[0] != pytest.approx(1 / 3, abs=1e-3)
     run_expt(f"{CAMELYON} --n_epochs 2 --resume --group_dro_step_size 0")
     assert log_weights() == (1, pytest.approx(trained))
+    regrouped = run_expt(f"{CAMELYON} --n_epochs 3 --resume --groupby_fields y hospital", check=False)
+    assert "y = 0, hospital = 3: n = 2" in regrouped.stdout
+    assert "another algorithm or grouping" in regrouped.stderr
 
 
 @pytest.mark.download
@@ -52,6 +55,7 @@ def test_pretrained_distilbert_learns_a_planted_signal(run_expt, tmp_path):
             "is 4, but training has only 3",
         ),
         (f"{CAMELYON} --n_groups_per_batch 2", "cannot be specified"),
+        (f"{CAMELYON} --groupby_fields hospitl", "Choose from: hospital, slide"),
         (f"{CAMELYON} --rho -1", "rho is -1"),
     ],
 )

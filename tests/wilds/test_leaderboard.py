@@ -13,7 +13,7 @@ from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.loop import train
 from asgdro_plugin.training.plan import plan
 from tests.support import FIXTURES, contents, python, read_records
-from tests.wilds.layouts import small_model
+from tests.wilds.layouts import small_model, write_layout
 
 BOARDS = [name for name, recipe in RECIPES.items() if recipe.replicates]
 TEST_FILE = "fmow/fmow_split:test_seed:1_epoch:best_pred.csv"
@@ -115,6 +115,8 @@ def test_a_submission_may_grow_but_is_never_overwritten(run, submit, asgdro, tmp
     assert "--algorithm" in submit(status=2).err
     assert "Nothing was changed" in submit("--algorithm", "erm", status=2).err
     assert contents(tmp_path / "entry") == before
+    shutil.rmtree(tmp_path / "entry" / "fmow")  # As on Windows, only the archive is there.
+    assert "Nothing was changed" in submit("--algorithm", "erm", status=2).err
     shutil.copytree(tmp_path / "runs" / "0", tmp_path / "runs" / "copy")
     assert "both seed:0" in submit("--algorithm", "ASGDRO", status=2).err
 
@@ -152,3 +154,11 @@ def test_a_submission_of_format_1_is_checked(asgdro, wilds_data):
     printed = asgdro("wilds", "check", FIXTURES / "format_1" / "submission", "--data_dir", wilds_data)
     assert "acc_worst_region" in printed.out
     assert "small_cnn" in printed.err
+
+
+def test_a_run_on_other_data_is_named(run, submit, tmp_path):
+    index = write_layout("fmow", tmp_path / "other") / "rgb_metadata.csv"
+    index.write_text(index.read_text().replace(",train,", ",seq,", 3))
+    for seed in range(3):
+        run(str(seed), seed=seed, **({"data_dir": tmp_path / "other"} if seed == 2 else {}))
+    assert "2: its examples, labels or groups differ" in submit().err

@@ -15,14 +15,14 @@ from asgdro_plugin.data.wilds.recipes import Recipe
 from asgdro_plugin.errors import UserError, first_line
 
 INPUTS_SAMPLED = 1000
+DOWNLOAD = "Add --download, or unpack a copy from wilds.stanford.edu/downloads there."
 
 
-def check_folder(recipe: Recipe, data_dir: Path | None) -> None:
+def check_folder(recipe: Recipe, data_dir: Path | None, remedy: str = DOWNLOAD) -> None:
     folder = (data_dir or Path("DATA_DIR")) / recipe.folder
     missing = [name for name in recipe.required_files if not (folder / name).is_file()]
     if data_dir is not None and not missing:
         return
-    remedy = "Add --download, or unpack a copy from wilds.stanford.edu/downloads there."
     if data_dir is None:
         cause = "--data_dir is missing."
     elif not folder.is_dir():
@@ -31,8 +31,12 @@ def check_folder(recipe: Recipe, data_dir: Path | None) -> None:
             remedy = f"Name its parent, {data_dir.parent}, as the data folder."
     else:
         cause = f"{folder} lacks {', '.join(missing)}."
-        if (folder / "archive.tar.gz").exists():
-            remedy = "Unpack its archive.tar.gz, or delete the folder and add --download."
+        unpack = (
+            "Unpack its archive.tar.gz"
+            if (folder / "archive.tar.gz").exists()
+            else "Unpack a whole copy there"
+        )
+        remedy = f"{unpack}, or delete the folder and train with --download."
     expected = ", ".join(recipe.required_files)
     raise UserError(f"{cause} {recipe.name} is expected in {folder}, with {expected}. {remedy}")
 

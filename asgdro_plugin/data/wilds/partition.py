@@ -76,7 +76,14 @@ def _full_dataset_and_rows(dataset: Any) -> tuple[Any, Any]:
 
 
 def grouper_for(dataset: Any, fields: Sequence[str] | str | None) -> Any:
-    """WILDS' grouper, with the fields in the data set's order: in any other, it misnames groups."""
+    grouper = import_wilds("wilds.common.grouper").CombinatorialGrouper
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Minimum metadata value")  # Our ids have no gaps.
+        return grouper(dataset, ordered_fields(dataset, fields) or None)
+
+
+def ordered_fields(dataset: Any, fields: Sequence[str] | str | None) -> list[str]:
+    """The fields, checked and in the data set's order. In any other, WILDS' grouper misnames groups."""
     known = list(dataset.metadata_fields)
     if fields is None:
         if dataset.dataset_name not in RECIPES:
@@ -93,7 +100,4 @@ def grouper_for(dataset: Any, fields: Sequence[str] | str | None) -> Any:
         combinations.append(int(codes.max()) + 1)
     if math.prod(combinations) >= 2**63:
         raise UserError(f"The fields {', '.join(wanted)} have too many combinations to number. Use fewer.")
-    grouper = import_wilds("wilds.common.grouper").CombinatorialGrouper
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Minimum metadata value")  # Our ids have no gaps.
-        return grouper(dataset, [field for field in known if field in wanted] or None)
+    return [field for field in known if field in wanted]

@@ -1,33 +1,28 @@
 """Adds ``--algorithm ASGDRO`` to a checkout's ``examples/run_expt.py``, and runs it in this process."""
 
 import math
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from asgdro_plugin.data.wilds.folders import check_folder
+import torch
+
+from asgdro_plugin.data.wilds import repairs
+from asgdro_plugin.data.wilds.folders import InputPaths, check_folder, check_inputs_exist, split_rows
 from asgdro_plugin.data.wilds.package import import_wilds
+from asgdro_plugin.data.wilds.partition import ordered_fields
 from asgdro_plugin.data.wilds.recipes import RECIPES, UNPUBLISHED_RHO
 from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hosts.wilds.algorithm import Adapter
+from asgdro_plugin.hosts.wilds.checkout import find_examples
 from asgdro_plugin.hparams import checked
 from asgdro_plugin.hub import import_transformers
 
 NAME = "ASGDRO"
-
-
-def find_examples(wilds_dir: Path | None) -> Path:
-    named = wilds_dir or os.environ.get("WILDS_DIR")
-    places = [Path(named).expanduser()] if named else [Path.cwd(), Path.home() / "wilds"]
-    for place in places:
-        if (place / "examples" / "run_expt.py").is_file():
-            return (place / "examples").resolve()
-    raise UserError(
-        f"There is no examples/run_expt.py in {' or '.join(map(str, places))}. The wilds package leaves its "
-        "trainer out, so name a checkout of p-lambda/wilds with --wilds_dir or WILDS_DIR."
-    )
+WEIGHTS_KEY = "group_weights.log_weights"
 
 
 def run_expt(wilds_dir: Path | None, options: Mapping[str, Any], arguments: Sequence[str]) -> None:
@@ -36,8 +31,6 @@ def run_expt(wilds_dir: Path | None, options: Mapping[str, Any], arguments: Sequ
     checked(options, remedy="Correct the flag.")
     import_transformers()
     import_wilds()
-    from asgdro_plugin.data.wilds import repairs
-
     repairs.supply_adamw()
     repairs.allow_numpy_scores_in_checkpoints()
     sys.path.insert(0, str(examples))  # Its modules have bare names, such as `utils`.
@@ -45,24 +38,59 @@ def run_expt(wilds_dir: Path | None, options: Mapping[str, Any], arguments: Sequ
     trainer.supported.algorithms.append(NAME)
     defaults = import_module("configs.algorithm").algorithm_defaults
     defaults[NAME] = dict(defaults["groupDRO"])
-    hosts_populate, hosts_initialize = trainer.populate_defaults, trainer.initialize_algorithm
-
-    def populate_defaults(config: Any) -> Any:
-        try:
-            config = hosts_populate(config)
-        except (AssertionError, ValueError) as error:
-            raise UserError(f"{first_line(error)}.") from None
-        _complete(config, options)
-        return config
-
-    def initialize_algorithm(config: Any, datasets: Any, train_grouper: Any, **more: Any) -> Any:
-        if config.algorithm != NAME:
-            return hosts_initialize(config, datasets, train_grouper, **more)
-        return build_algorithm(config, datasets["train"], train_grouper)
-
-    trainer.populate_defaults, trainer.initialize_algorithm = populate_defaults, initialize_algorithm
+    _Extension(trainer, options)
     sys.argv = [str(examples / "run_expt.py"), *arguments]
     trainer.main()
+
+
+class _Extension:
+    """Wraps the functions that the trainer has imported by name."""
+
+    def __init__(self, trainer: Any, options: Mapping[str, Any]) -> None:
+        self._options = options
+        self._hosts = SimpleNamespace(**vars(trainer))
+        for name in ("populate_defaults", "initialize_transform", "initialize_algorithm", "load"):
+            setattr(trainer, name, getattr(self, name))
+
+    def populate_defaults(self, config: Any) -> Any:
+        try:
+            config = self._hosts.populate_defaults(config)
+        except (AssertionError, ValueError) as error:
+            raise UserError(f"{first_line(error)}.") from None
+        _complete(config, self._options)
+        return config
+
+    def initialize_transform(self, *arguments: Any, **named: Any) -> Any:
+        """The first call to see the data set, and it comes before the grouper is built."""
+        if named.get("is_training") and "dataset" in named:
+            _check_dataset(named["config"], named["dataset"])
+        return self._hosts.initialize_transform(*arguments, **named)
+
+    def initialize_algorithm(self, config: Any, datasets: Any, train_grouper: Any, **more: Any) -> Any:
+        if config.algorithm != NAME:
+            return self._hosts.initialize_algorithm(config, datasets, train_grouper, **more)
+        return build_algorithm(config, datasets["train"], train_grouper)
+
+    def load(self, module: Any, path: str, **named: Any) -> Any:
+        """Where keys do not fit, the host guesses. Group weights must not be guessed."""
+        if type(module).__name__ == NAME:
+            saved = torch.load(path, "cpu", weights_only=True, mmap=True)["algorithm"].get(WEIGHTS_KEY)
+            if saved is None or not torch.equal(
+                saved.isneginf(), module.state_dict()[WEIGHTS_KEY].isneginf().cpu()
+            ):
+                raise UserError(
+                    f"{path} is from another algorithm or grouping. Repeat the flags of that run."
+                )
+        return self._hosts.load(module, path, **named)
+
+
+def _check_dataset(config: Any, dataset: Any) -> None:
+    if config.groupby_fields:
+        config.groupby_fields = ordered_fields(dataset, config.groupby_fields)
+    recipe = RECIPES.get(config.dataset)
+    if recipe and recipe.input_path and dataset.version == recipe.version:
+        rows = [row for split in dataset.split_dict for row in split_rows(dataset, split).tolist()]
+        check_inputs_exist(InputPaths(recipe, dataset), sorted(rows))
 
 
 def _complete(config: Any, options: Mapping[str, Any]) -> None:
@@ -70,6 +98,11 @@ def _complete(config: Any, options: Mapping[str, Any]) -> None:
     recipe = RECIPES.get(config.dataset)
     if recipe and not config.download and config.version in (None, recipe.version):
         check_folder(recipe, Path(config.root_dir))
+    if config.train_loader == "group" and config.batch_size % config.n_groups_per_batch:
+        raise UserError(
+            f"--batch_size {config.batch_size} is no multiple of --n_groups_per_batch "
+            f"{config.n_groups_per_batch}. Change one."
+        )
     if config.algorithm != NAME:
         if options:
             raise UserError(f"--{next(iter(options))} is for --algorithm {NAME} only. Remove it.")
@@ -80,8 +113,6 @@ def _complete(config: Any, options: Mapping[str, Any]) -> None:
 
 
 def build_algorithm(config: Any, train: Mapping[str, Any], grouper: Any) -> Any:
-    from asgdro_plugin.hosts.wilds.algorithm import Adapter
-
     sizes = grouper.metadata_to_group(train["dataset"].metadata_array).bincount(minlength=grouper.n_groups)
     seen = int(sizes.count_nonzero())
     if config.train_loader == "group" and config.distinct_groups and config.n_groups_per_batch > seen:

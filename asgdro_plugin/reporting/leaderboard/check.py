@@ -5,7 +5,7 @@ import math
 import re
 import tarfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from asgdro_plugin.reporting.leaderboard.layout import ARCHIVE, NOTES, predictio
 
 # What the official scorer's `literal_eval` takes for a number.
 NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)|(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][+-]?\d+)?)", re.ASCII)
+HIDDEN = re.compile(r"(^|/)(\.[^/]|__MACOSX)")
 
 
 class Score(NamedTuple):
@@ -35,23 +36,29 @@ class Score(NamedTuple):
 @dataclass(frozen=True)
 class Submission:
     path: Path
-    files: dict[str, bytes]
+    files: Mapping[str, bytes | Path]
     notes: dict[str, Any]
 
     @classmethod
     def read(cls, path: Path) -> "Submission":
         if not path.exists():
             raise UserError(f"There is nothing at {path}. Give the --output_dir of `asgdro wilds submit`.")
-        folder = path if path.is_dir() else path.parent
-        files = {}
-        if path.is_dir():
-            files = {p.relative_to(path).as_posix(): p.read_bytes() for p in path.glob("*/*") if p.is_file()}
-        archive = path / ARCHIVE if path.is_dir() else path
-        submission = cls(path, _visible(files) or _read_archive(archive), _read_notes(folder / NOTES))
+        folder, archive = (path, path / ARCHIVE) if path.is_dir() else (path.parent, path)
+        loose = {p.relative_to(path).as_posix(): p for p in path.glob("*/*") if p.is_file()}
+        loose = {name: file for name, file in loose.items() if not HIDDEN.search(name)}
+        submission = cls(path, loose or read_archive(archive), _read_notes(folder / NOTES))
         submission._check_names()
-        if archive.is_file() and _read_archive(archive) != submission.files:
+        if (
+            loose
+            and archive.is_file()
+            and read_archive(archive) != {name: submission.content(name) for name in loose}
+        ):
             raise UserError(f"{archive} differs from the files beside it. Submit again into a new folder.")
         return submission
+
+    def content(self, name: str) -> bytes:
+        file = self.files[name]
+        return file.read_bytes() if isinstance(file, Path) else file
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -86,17 +93,17 @@ class Submission:
             )
 
 
-def _visible(files: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: data for name, data in files.items() if not re.search(r"(^|/)(\.|__MACOSX)", name)}
-
-
-def _read_archive(path: Path) -> dict[str, bytes]:
+def read_archive(path: Path) -> dict[str, bytes]:
     if not path.is_file():
         return {}
     try:
         with tarfile.open(path) as archive:
             opened = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
-            return _visible({str(PurePosixPath(name)): file.read() for name, file in opened if file})
+            return {
+                str(PurePosixPath(name)): file.read()
+                for name, file in opened
+                if file and not HIDDEN.search(name)
+            }
     except (tarfile.TarError, EOFError, OSError) as error:
         raise UserError(
             f"{path} is not a whole .tar.gz archive ({first_line(error)}). Submit again."
@@ -162,16 +169,17 @@ def _scored_files(
     # These load torch, which checking the names does not need.
     import torch
 
-    from asgdro_plugin.data.wilds.folders import open_dataset, split_rows
+    from asgdro_plugin.data.wilds.folders import check_folder, open_dataset, split_rows
     from asgdro_plugin.data.wilds.scores import official_scores
 
+    check_folder(recipe, data_dir, remedy="Give the folder that holds it as --data_dir.")
     dataset = None
     for replicate in replicates_of(recipe):
         if dataset is None or recipe.has_folds:
             dataset = open_dataset(recipe, data_dir, fold=replicate[-1] if recipe.has_folds else None)
         for split in recipe.scored_splits:
             name, rows = prediction_file(recipe.name, split, replicate), split_rows(dataset, split)
-            values = parse_predictions(name, submission.files[name], dataset.n_classes)
+            values = parse_predictions(name, submission.content(name), dataset.n_classes)
             if len(values) != len(rows):
                 raise UserError(
                     f"{name} has {len(values)} predictions, but the split has {len(rows)} examples in "

@@ -103,11 +103,15 @@ def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
         yield f"{recipe.name}: it needs {recipe.replicates} replicates, and lacks {', '.join(missing)}."
     configurations = grouped(chosen.values(), _configuration)
     usual = max(configurations.values(), key=len)
+    copies = grouped(chosen.values(), lambda run: run.folder.identity().get("data"))
+    usual_copy = max(copies.values(), key=len)
     for run in chosen.values():
         hparams = run.hparams
         reasons = []
         if run not in usual:
             reasons.append(f"its settings differ from those of {usual[0].folder.path}, so it is no replicate")
+        if run not in usual_copy and not recipe.has_folds:
+            reasons.append(f"its examples, labels or groups differ from those of {usual_copy[0].folder.path}")
         if any("test" in key for key in run.records[-1]["selection_keys"]):
             reasons.append("it was selected on test data")
         if hparams.get("domain_tokens") == "batch":

@@ -13,6 +13,7 @@ from asgdro_plugin.records.checkpoints import load_checkpoint
 from asgdro_plugin.records.files import replacing, write_text
 from asgdro_plugin.records.selection import selected_record
 from asgdro_plugin.records.versions import stamp
+from asgdro_plugin.reporting.leaderboard.check import read_archive
 from asgdro_plugin.reporting.leaderboard.entries import Entries
 from asgdro_plugin.reporting.leaderboard.layout import ARCHIVE, NOTES, prediction_file
 from asgdro_plugin.reporting.runs import Run
@@ -40,16 +41,14 @@ def write_submission(entries: Entries, output_dir: Path) -> Path:
         "runs": {
             name: {r: str(run.folder.path) for r, run in runs.items()} for name, runs in entries.runs.items()
         },
-        "data_dirs": {name: _data_dir(next(iter(runs.values()))) for name, runs in entries.runs.items()},
+        "data_dirs": {
+            name: next(iter(runs.values())).args["data_dir"] for name, runs in entries.runs.items()
+        },
         "not_standard": entries.not_standard,
         **stamp(),
     }
     write_text(output_dir / NOTES, json.dumps(notes, indent=2) + "\n")
     return output_dir / ARCHIVE
-
-
-def _data_dir(run: Run) -> str:
-    return str(Path(run.args["data_dir"]).absolute())
 
 
 def _predictions(run: Run) -> dict[str, str]:
@@ -70,13 +69,18 @@ def _predictions(run: Run) -> dict[str, str]:
 
 def _check_nothing_is_lost(output_dir: Path, files: Mapping[str, str]) -> None:
     """An earlier submission may grow. Anything else would be overwritten, or would confuse the scorer."""
+    wanted = {name: text.encode() for name, text in files.items()}
+    lost = [
+        name for name, content in read_archive(output_dir / ARCHIVE).items() if wanted.get(name) != content
+    ]
     for path in sorted(output_dir.rglob("*")):
         name = path.relative_to(output_dir).as_posix()
-        is_ours = name in (ARCHIVE, NOTES) and (output_dir / NOTES).exists()
-        if path.is_dir() or path.name.startswith(".") or is_ours:
+        if path.is_dir() or path.name.startswith(".") or name in (ARCHIVE, NOTES):
             continue
-        if name not in files or path.read_bytes() != files[name].encode():
-            raise UserError(
-                f"{output_dir} holds {name}, which is not part of this submission. Nothing was changed. "
-                "Choose a new --output_dir."
-            )
+        if name not in wanted or path.read_bytes() != wanted[name]:
+            lost.append(name)
+    if lost:
+        raise UserError(
+            f"{output_dir} holds {lost[0]}, which is not part of this submission. Nothing was changed. "
+            "Pass the earlier runs too, or choose a new --output_dir."
+        )
