@@ -78,3 +78,18 @@ def wilds_data(tmp_path_factory):
     torch.manual_seed(0)
     layouts.write_text_model(data_dir / "text_model")
     return data_dir
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """Each test has an empty embedding cache, and none touches the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("ASGDRO_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    from tests.clip.tiny import write_clip
+
+    return write_clip(tmp_path_factory.mktemp("tiny_clip"))

@@ -112,7 +112,7 @@ def _create(source: _Source, config: dict[str, Any], hparams: Hparams) -> Any:
             "Set \"clip_quick_gelu\": true for OpenAI's and MetaCLIP's weights, or false for LAION's."
         )
     fetches = hparams.pretrained and source.file is None
-    logging.disable(logging.WARNING)  # open_clip warns of random weights, even where a file is still to come.
+    logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.
     try:
         # Random weights are the same in every job, so that they can share a cache and checkpoints.
         with torch.random.fork_rng(devices=[]):
