@@ -1,6 +1,6 @@
 """Adaptive sharpness-aware group DRO for PyTorch, DomainBed and WILDS.
 
-The start-up hook imports this module in every Python process, so all else loads on first use.
+The start-up hook may import this module in any Python process, so all else loads on first use.
 """
 
 from asgdro_plugin.hook import register

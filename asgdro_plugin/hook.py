@@ -1,7 +1,7 @@
 """The import hook that extends a host's modules just after they are first imported.
 
-It is installed in every Python process of the environment, so it imports only what the
-interpreter has loaded already, and a fault in an extension is a warning, never an exception.
+The files in ``startup/`` may install it in any Python process of the environment. So it imports only what
+the interpreter has loaded already, and a fault in an extension is a warning, never an exception.
 """
 
 import os

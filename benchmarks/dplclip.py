@@ -49,7 +49,8 @@ def compare(title, plain, ours, rounds):
     slow, fast = map(statistics.median, zip(*pairs, strict=True))
     ratios = [a / b for a, b in pairs]
     print(
-        f"{title}: plain {slow:.2f} s, ours {fast:.3f} s, {slow / fast:.0f}× ({min(ratios):.0f} to {max(ratios):.0f})"
+        f"{title}: plain {slow:.2f} s, ours {fast:.3f} s, "
+        f"{slow / fast:.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
     )
 
 

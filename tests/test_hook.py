@@ -35,13 +35,12 @@ def fork(tmp_path):
     return tmp_path
 
 
-def test_start_up_loads_only_the_hook():
+def test_start_up_loads_nothing_and_the_package_only_the_hook():
     listing = "import sys; print(*sys.modules)"
-    added = set(python("-c", listing).stdout.split()) - set(
-        python("-S", "-c", "import site;" + listing).stdout.split()
-    )
-    assert {name for name in added if name.startswith("asgdro")} == {"asgdro_plugin", "asgdro_plugin.hook"}
-    assert not added & {"torch", "numpy", "typing", "pydantic"}
+    at_start = set(python("-c", listing).stdout.split())
+    assert not [name for name in at_start if name.startswith("asgdro")]
+    imported = set(python("-c", f"import asgdro_plugin; {listing}").stdout.split())
+    assert imported - at_start == {"asgdro_plugin", "asgdro_plugin.hook"}
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_install_use_and_uninstall(way, tmp_path):
 
     if way == "editable":  # A checkout that was deleted must not trouble every Python process.
         shutil.rmtree(source)
-        assert run([python, "-W", "error", "-c", "pass"], cwd=elsewhere).stderr == ""
+        assert run([python, "-W", "error", "-c", "import domainbed"], cwd=elsewhere).stderr == ""
     run([python, "-m", "pip", "uninstall", "--yes", "asgdro_plugin"], cwd=elsewhere)
     assert not list(packages.glob("*asgdro*"))
     assert run([python, "-W", "error", "-c", "pass"], cwd=elsewhere).stderr == ""

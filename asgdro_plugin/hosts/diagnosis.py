@@ -22,9 +22,11 @@ OPTIONAL = {"transformers": "text models and some Hugging Face backbones"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
 SECONDS_TO_WAIT = 300
 
-_HOOK_PROBE = (
-    "import sys; print('asgdro_plugin.hook' in sys.modules and sys.modules['asgdro_plugin.hook'].is_active())"
-)
+_HOOK_PROBE = """
+import importlib.util, sys
+importlib.util.find_spec("domainbed")
+print("asgdro_plugin.hook" in sys.modules and sys.modules["asgdro_plugin.hook"].is_active())
+"""
 _DEVICE_PROBE = """
 import torch, torchvision
 gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
