@@ -1,7 +1,21 @@
-"""The error for a user's mistake, and the wording of "did you mean"."""
+"""How a command ends early: a user's mistake, with the wording of "did you mean", or a signal."""
 
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# USR2 is the warning that Slurm sends before a job's time is up.
+STOP_SIGNALS = tuple(
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
+)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, after it was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__()
+        self.status = 128 + signal_number
 
 
 class UserError(ValueError):

@@ -138,27 +138,27 @@ def checked_overrides(values: Mapping[str, Any]) -> dict[str, Any]:
     return checked(values).model_dump(mode="json", include=set(values))
 
 
-def parse_json(text: str | None, *, refuse_repeats: bool = True) -> dict[str, Any]:
-    """The value of ``--hparams``."""
-    example = """Write one JSON object, in single quotes for the shell: --hparams '{"rho": 0.5}'"""
+def parse_json(text: str | None, *, source: str = "--hparams", refuse_repeats: bool = True) -> dict[str, Any]:
+    """A flag's JSON object."""
+    example = """Write one JSON object, in single quotes for the shell: '{"name": 0.5}'"""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, value in pairs:
+            if refuse_repeats and name in values and values[name] != value:
+                raise UserError(f"{source} gives {name!r} two values. Keep one.")
+            values[name] = value
+        return values
+
     try:
-        values = json.loads(text or "{}", object_pairs_hook=_without_repeats if refuse_repeats else None)
+        parsed = json.loads(text or "{}", object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise UserError(
-            f"--hparams is not valid JSON: {error.msg} at character {error.pos + 1} of {text}. {example}"
+            f"{source} is not valid JSON: {error.msg} at character {error.pos + 1} of {text}. {example}"
         ) from None
-    if not isinstance(values, dict):
-        raise UserError(f"--hparams is {text}, not a JSON object. {example}")
-    return values
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in values and values[name] != value:
-            raise UserError(f"--hparams gives {name!r} two values. Keep one.")
-        values[name] = value
-    return values
+    if not isinstance(parsed, dict):
+        raise UserError(f"{source} is {text}, not a JSON object. {example}")
+    return parsed
 
 
 class Choice(NamedTuple):

@@ -1,10 +1,12 @@
 """Progress on standard error: bars in a terminal, and an occasional line anywhere else."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -13,16 +15,33 @@ SECONDS_BETWEEN_FRAMES = 0.1
 SECONDS_BETWEEN_LINES = 15.0
 
 _displays: list[Progress] = []  # Nested tasks share the outermost one's display.
+_relays: list[Callable[["Report"], None]] = []
+
+
+class Report(NamedTuple):
+    description: str
+    done: int
+    total: int
+
+
+def relay_to(send: Callable[[Report], None]) -> None:
+    """Tell another process, which has the display, how this one's outermost tasks are going."""
+    _relays[:] = [send]
+
+
+def is_leading_process() -> bool:
+    """False for all but the first process under torchrun, so that output appears once."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 @contextmanager
 def task(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a task with its time left. Yields the function that advances it."""
     started = last_shown = time.monotonic()
-    done_at_start = done
+    done_at_start, relays = done, [] if _displays else _relays
     with _display() as display:
         bar = display.add_task(description, total=total, completed=done, left="")
-        interval = SECONDS_BETWEEN_LINES if display.disable else SECONDS_BETWEEN_FRAMES
+        interval = SECONDS_BETWEEN_LINES if display.disable and not relays else SECONDS_BETWEEN_FRAMES
 
         def advance(count: int) -> None:
             nonlocal done, last_shown
@@ -33,7 +52,9 @@ def task(description: str, total: int, done: int = 0) -> Iterator[Callable[[int]
             last_shown = now
             seconds = round((now - started) * (total - done) / (done - done_at_start))
             left = f"{timedelta(seconds=max(seconds, 0))} left"
-            if display.disable:
+            if relays:
+                relays[0](Report(description, done, total))
+            elif display.disable and is_leading_process():
                 print(f"{description}: {done}/{total}, {left}", file=sys.stderr, flush=True)
             display.update(bar, completed=done, left=left, refresh=True)
 
@@ -58,7 +79,7 @@ def _display() -> Iterator[Progress]:
         auto_refresh=False,  # No thread, since data loaders fork.
         redirect_stdout=False,
         transient=True,
-        disable=not console.is_terminal,
+        disable=bool(_relays) or not (console.is_terminal and is_leading_process()),
     )
     _displays.append(display)
     try:

@@ -15,6 +15,8 @@ from tests.support import DOMAINBED_DIR, WILDS_DIR, write_domains
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("slurm") and not os.environ.get("ASGDRO_TEST_SLURM"):
+        pytest.skip("submits jobs to Slurm; set ASGDRO_TEST_SLURM=1 where that is welcome")
 
 
 def checkout(variable, path, subfolder):

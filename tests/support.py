@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from asgdro_plugin.training.job import Job
@@ -66,3 +68,31 @@ def write_domains(root, domains=PACS_DOMAINS, per_class=5):
 def load_data(dataset, hparams=None, **flags):
     checked = plan(Job(dataset=dataset, output_dir="", hparams=json.dumps(hparams or {}), **flags))
     return checked.dataset.load(checked.request)
+
+
+def start(*arguments):
+    """The ``asgdro`` command in the background, in a process group of its own as under a shell."""
+    command = [sys.executable, "-m", "asgdro_plugin", *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def group_is_gone(process):
+    """Whether every process that it started has ended. One that only waits to be reaped has."""
+    listing = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True).stdout
+    return not any(line.split()[0] == str(process.pid) and "Z" not in line for line in listing.splitlines())
+
+
+def assert_same_run(first, second):
+    assert read_records(first) == read_records(second)
+    for name in ("last.pt", "selected.pt"):
+        models = (torch.load(folder / name, weights_only=True)["model"] for folder in (first, second))
+        torch.testing.assert_close(*models, atol=0, rtol=0)

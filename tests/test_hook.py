@@ -44,7 +44,7 @@ def test_start_up_loads_nothing_and_the_package_only_the_hook():
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["train", "--help"], ["demo", "--help"], ["report", "--help"]]
+    "arguments", [["--help"], ["train", "--help"], ["demo", "--help"], ["sweep", "launch", "--help"]]
 )
 def test_help_does_not_load_torch(arguments):
     finished = python("-X", "importtime", "-m", "asgdro_plugin", *arguments)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asgdro_plugin.cli import report
-from asgdro_plugin.cli.main import show_only_warnings
 from asgdro_plugin.cli.parsing import parse
 
 
@@ -28,6 +27,5 @@ def main(program: str, arguments: Sequence[str]) -> None:
 
     from asgdro_plugin.launch.demo import run_demo
 
-    show_only_warnings()
     run_demo(output_dir)
     report.print_report(report.Options(output_dir))

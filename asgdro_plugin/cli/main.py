@@ -8,13 +8,15 @@ from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 
 from asgdro_plugin import __version__
-from asgdro_plugin.errors import UserError, unknown_name
+from asgdro_plugin.errors import Interrupted, UserError, unknown_name
+from asgdro_plugin.progress import is_leading_process
 
 Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:function", summary)
 
 COMMANDS: Commands = {
-    "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in about a minute"),
+    "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in under a minute"),
     "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
+    "sweep": ("asgdro_plugin.cli.sweep:main", "Run many jobs, here or on Slurm; launching again resumes"),
     "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
     "wilds": ("asgdro_plugin.cli.wilds:main", "Leaderboard files, and WILDS' own trainer with ASGDRO added"),
     "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
@@ -44,9 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             file=sys.stderr,
         )
         return USER_ERROR
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("asgdro: interrupted. Run the same command again to go on.", file=sys.stderr)
-        return INTERRUPTED
+        return interrupt.status if isinstance(interrupt, Interrupted) else INTERRUPTED
 
 
 def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
@@ -74,11 +76,7 @@ def _set_up_output() -> None:
     log.handlers = [_StandardError()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    if not is_leading_process():
+        log.handlers[0].setLevel(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-
-
-def show_only_warnings() -> None:
-    """For commands that make many runs. Each run's own log still has everything."""
-    for handler in logging.getLogger("asgdro_plugin").handlers:
-        handler.setLevel(logging.WARNING)

@@ -20,7 +20,11 @@ class Options:
 
     dir: Positional[Path]
     """The folder of a run, a sweep or the demo. DomainBed's runs count too."""
-    format: Literal["table", "json"] = "table"
+    format: Literal["table", "json", "csv", "markdown", "latex", "html"] = "table"
+    selection: Literal["training_domain", "leave_one_out", "oracle", "validation"] | None = None
+    """Only this selection rule."""
+    details: bool = False
+    """Add each cell's selected hyperparameters, step and checkpoint."""
 
 
 def main(program: str, arguments: Sequence[str]) -> None:
@@ -31,14 +35,14 @@ def print_report(options: Options) -> None:
     from asgdro_plugin.reporting.formats import FORMATS
     from asgdro_plugin.reporting.results import build_report
 
-    report = build_report(options.dir.expanduser())
-    for folder in report.unfinished:
-        log.warning("%s is unfinished, and is left out.", folder.path)
-    for note in report.notes:
-        log.warning("%s", note)
+    report = build_report(options.dir.expanduser(), options.selection)
+    for warning in report.warnings:
+        log.warning("%s", warning)
     if not report.cells:
-        raise UserError(
-            f"No run under {options.dir} can be scored yet. That takes a finished run, "
-            "with a single test environment if its data set has domains."
-        )
-    print(FORMATS[options.format](report), end="")
+        lacking = report.lacking if options.selection else []
+        rule = f" under {options.selection} selection" if options.selection else ""
+        remedy = "That takes a finished run, with a single test environment if its data set has domains."
+        raise UserError(f"No run under {options.dir} can be scored{rule} yet. {' '.join(lacking) or remedy}")
+    text = FORMATS[options.format](report, options.details)
+    # Character references survive any console's or shell's encoding.
+    print(text.encode("ascii", "xmlcharrefreplace").decode() if options.format == "html" else text, end="")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.progress import is_leading_process
 from asgdro_plugin.records.metrics import shown
 from asgdro_plugin.training.job import Job
 
@@ -19,6 +20,8 @@ def main(program: str, arguments: Sequence[str]) -> None:
     from asgdro_plugin.training.loop import train
 
     best = selected_record(train(checked))
+    if not is_leading_process():
+        return
     print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}:")
     metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
     keys = sorted(

@@ -83,13 +83,10 @@ class ASGDRO:
             num_groups, rho, eta, adjustment, adaptive, perturbation, micro_batch, max_grad_norm, max_groups
         )
         check_setup(model, optimizer)
-        self.model = model
         self.optimizer = optimizer
         self.scaler = scaler if scaler is not None and scaler.is_enabled() else None
         self.weights = GroupWeights(num_groups, adjustment, group_sizes)
-        self._replicas = replicas_of(
-            model, slices_batches=micro_batch is not None or self.options.perturbs_each_group
-        )
+        self.share_with(model)
         self._origin = Origin()
         self._buffers_before = BufferSnapshot()
         self._buffers_after_ascent = BufferSnapshot()
@@ -99,6 +96,12 @@ class ASGDRO:
     def group_weights(self) -> Tensor:
         """q, shape ``(num_groups,)``. It sums to 1."""
         return self.weights.log_weights.exp().to(self._result_dtype)
+
+    def share_with(self, model: nn.Module) -> None:
+        """Take the model's DistributedDataParallel wrapper, if it was made after this step."""
+        slices_batches = self.options.micro_batch is not None or self.options.perturbs_each_group
+        self._replicas = replicas_of(model, slices_batches=slices_batches)
+        self.model = model
 
     def step(self, losses: LossFunction, *batch: Any, groups: Tensor | Sequence[int]) -> StepResult:
         """Make both passes, update the group weights and call ``optimizer.step()``, or do none of it.

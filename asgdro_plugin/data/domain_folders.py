@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torchvision.datasets.folder import IMG_EXTENSIONS
 
+from asgdro_plugin.data.domain_layout import is_hidden, locate, subfolders
 from asgdro_plugin.data.domains import Domains, split_domains
 from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.images import ImageFiles
@@ -17,14 +18,6 @@ from asgdro_plugin.errors import UserError
 
 log = logging.getLogger(__name__)
 DEFAULT_IMAGE_SIZE = 224
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def subfolders(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name))
 
 
 def images_under(folder: Path) -> Iterator[str]:
@@ -37,24 +30,6 @@ def images_under(folder: Path) -> Iterator[str]:
         for name in names:
             if name.lower().endswith(IMG_EXTENSIONS) and not is_hidden(name):
                 yield f"{parent}{os.sep}{name}"
-
-
-def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
-    """The data set's folder, once it is known to hold the right number of domains."""
-    environments = spec.environments or ()
-    root = (data_dir or Path("DATA_DIR")) / (spec.folder or "")
-    layout = (
-        f"{spec.name} is expected as {root}/<domain>/<class>/<image>, with {len(environments)} domain "
-        f"folders that sort as {', '.join(environments)}."
-    )
-    if data_dir is None:
-        raise UserError(f"--data_dir is missing. {layout}")
-    if not root.is_dir():
-        raise UserError(f"There is no folder {root}. {layout} Set --data_dir to the parent of {root.name}.")
-    found = subfolders(root)
-    if len(found) != len(environments):
-        raise UserError(f"{root} holds {len(found)} domain folders ({', '.join(found) or 'none'}). {layout}")
-    return root
 
 
 def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:

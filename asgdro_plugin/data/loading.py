@@ -1,6 +1,6 @@
 """Loading batches, in this process or in workers, with the same result either way."""
 
-import os
+import signal
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from asgdro_plugin.data.grouped import Inputs, Rows, Split, TensorSource
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import STOP_SIGNALS, UserError
 from asgdro_plugin.seeding import seed_hash
 
 MAX_DEFAULT_WORKERS = 8
@@ -66,15 +66,11 @@ def _seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(state)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def default_workers(split: Split, device: torch.device) -> int:
     """None for data in memory, nor on a CPU, whose cores are better spent on the model."""
     if isinstance(split.source, TensorSource) or device.type == "cpu":
         return 0
-    return min(MAX_DEFAULT_WORKERS, usable_cores() - 1)
+    return min(MAX_DEFAULT_WORKERS, torch.get_num_threads() - 1)
 
 
 def load_batches(
@@ -93,13 +89,25 @@ def load_batches(
         sampler=numbers,
         num_workers=min(len(numbers), default_workers(split, device) if workers is None else workers),
         collate_fn=_unchanged,
+        worker_init_fn=_ignore_stop_signals,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # Otherwise starting a loader draws from the model's stream.
     )
-    for batch in loader:
-        if isinstance(batch, UserError):
-            raise batch
-        yield Batch(to_device(batch.inputs, device), to_device(batch.targets, device), batch.groups)
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield Batch(to_device(batch.inputs, device), to_device(batch.targets, device), batch.groups)
+    finally:
+        if hasattr(batches, "_shutdown_workers"):  # A traceback would keep them alive.
+            batches._shutdown_workers()
+
+
+def _ignore_stop_signals(worker: int) -> None:
+    """A terminal or Slurm signals all processes. Workers must last until the checkpoint is written."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _unchanged(batch: object) -> object:

@@ -34,6 +34,7 @@ def _image_domains(
         {**LARGE_IMAGES, **space},
         environments=tuple(environments.split()),
         folder=folder,
+        checker="asgdro_plugin.data.domain_layout:locate",
         checkpoint_freq=freq,
     )
 

@@ -43,6 +43,13 @@ class DatasetSpec:
     checkpoint_freq: int = 100
     """With ``steps``, the length of a run where ``epochs`` is not set."""
 
+    checker: str | None = None
+    """``module:function`` for a quick look at the data folder. It takes this entry and the folder."""
+
+    def check(self, data_dir: Path | None) -> None:
+        if self.checker:
+            resolve_name(self.checker)(self, data_dir)
+
     def load(self, request: DataRequest) -> "GroupedData":
         data: GroupedData = resolve_name(self.loader)(self, request)
         return data

@@ -18,7 +18,7 @@ from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.versions import installed_version
 
 REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
-OPTIONAL = {"transformers": "text models and some Hugging Face backbones"}
+OPTIONAL = {"transformers": "text models and some Hugging Face backbones", "submitit": "the Slurm launcher"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
 SECONDS_TO_WAIT = 300
 

@@ -1,38 +1,24 @@
 """A small sweep on embedded data: four methods and three trials, offline."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from asgdro_plugin import progress
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.launch.control import Launch
+from asgdro_plugin.launch.resources import Slot, slots
+from asgdro_plugin.launch.sweep import Experiment, expand
+from asgdro_plugin.launch.worker import Outcome
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.seeding import job_seed
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.loop import train
-from asgdro_plugin.training.plan import plan
 
-DATASET = "ColoredDigits"
-ALGORITHMS = ("ERM", "ASAM", "GroupDRO", "ASGDRO")
-TRIALS = 3
+DEMO = Experiment(datasets=["ColoredDigits"], algorithms=["ERM", "ASAM", "GroupDRO", "ASGDRO"], n_hparams=1)
 
 
 def run_demo(output_dir: Path) -> None:
-    plans = [
-        plan(
-            Job(
-                dataset=DATASET,
-                algorithm=algorithm,
-                output_dir=output_dir / f"{algorithm}_{trial}",
-                trial_seed=trial,
-                seed=job_seed(DATASET, algorithm, [], 0, trial),
-                device="cpu",  # The model is too small to gain from a GPU.
-            )
-        )
-        for trial in range(TRIALS)
-        for algorithm in ALGORITHMS
-    ]
     RunFolder(output_dir).check_is_no_run()
-    for each in plans:
-        RunFolder(each.job.output_dir).check_holds(each.identity)
-    with progress.task("Demo runs", len(plans)) as advance:
-        for each in plans:
-            train(each)
-            advance(1)
+    # The model is too small to gain from a GPU or a second thread.
+    jobs = [replace(job, device="cpu") for job in expand([DEMO], output_dir)]
+    jobs = [job for job in jobs if not RunFolder(job.output_dir).is_finished]
+    launch = Launch()
+    launch.locally(jobs, [Slot(threads=1, gpu=slot.gpu) for slot in slots(None, len(jobs), use_gpus=False)])
+    if launch.outcomes[Outcome.FAILED]:
+        raise UserError("Some of the demo's runs failed; see above. `asgdro doctor` checks the installation.")

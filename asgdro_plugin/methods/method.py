@@ -38,6 +38,10 @@ class Method(nn.Module, ABC):
         """The data in the form that this method takes."""
         return data
 
+    def distribute(self) -> None:
+        """From now on, share each step with the other processes of the default group."""
+        raise UserError("CLIP's methods run in one process. Run without torchrun; a sweep uses several GPUs.")
+
     @property
     def optimizer(self) -> torch.optim.Optimizer | None:
         return None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import Inputs, Task
@@ -25,6 +26,10 @@ class Supervised(Trained):
     def forward(self, inputs: Inputs) -> Tensor:
         logits: Tensor = self.network(inputs)
         return logits
+
+    def distribute(self) -> None:
+        # The step does its own reductions, so the wrapper only tells it whom with, and is never called.
+        self.robust.share_with(DistributedDataParallel(self.network))
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         return self.take_step(self._losses, inputs, targets, groups, groups=groups)

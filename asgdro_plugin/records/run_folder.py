@@ -3,8 +3,9 @@
 import json
 import logging
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,14 @@ Record = dict[str, Any]
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
 PREDICTIONS = "predictions.pt"
+FAILED, SLURM_ID, SLURM_LOGS = ".failed", ".slurm_id", ".slurm"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
+LINES_OF_TAIL = 15
+
+
+class FolderBusy(UserError):
+    """Another process holds the folder."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,41 @@ class RunFolder:
     def is_done(self) -> bool:
         return (self.path / DONE).is_file()
 
-    def mark_done(self) -> None:
+    @property
+    def is_finished(self) -> bool:
+        """Done, and with results that were not cut off afterwards, as by a copy that stopped."""
+        return self.is_done and self._parsed_lines(last_only=True)[-1:] not in ([], [None])
+
+    def mark_done(self, *, keep_models: bool = True) -> None:
         write_text(self.path / DONE, "done")
+        if not keep_models:
+            self.last_checkpoint.unlink()
+            self.selected_checkpoint.unlink(missing_ok=True)
+
+    @property
+    def has_failed(self) -> bool:
+        return (self.path / FAILED).exists()
+
+    def mark_failed(self, failed: bool) -> None:
+        with suppress(OSError):
+            (self.path / FAILED).touch() if failed else (self.path / FAILED).unlink()
+
+    @property
+    def slurm_id(self) -> str | None:
+        return (self.path / SLURM_ID).read_text() if (self.path / SLURM_ID).exists() else None
+
+    def note_slurm_id(self, job_id: str) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_text(self.path / SLURM_ID, job_id)
+
+    def checkpoint_of(self, step: int, *, is_selected: bool, is_last: bool) -> Path | None:
+        """The file that holds the model of that step, ours or DomainBed's, if one was kept."""
+        names = (
+            [SELECTED] * is_selected
+            + [LAST, HOST_MODEL] * is_last
+            + [f"step{step}.pt", f"model_step{step}.pkl"]
+        )
+        return next((self.path / name for name in names if (self.path / name).exists()), None)
 
     def _work(self) -> list[str]:
         """The names of any results and models in the folder."""
@@ -85,7 +125,7 @@ class RunFolder:
         if changes:
             more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
-        if not (self.is_done or self.last_checkpoint.exists()):
+        if not (self.is_finished or self.last_checkpoint.exists()):
             raise UserError(
                 f"{self.path} holds an unfinished run without its {LAST}, so it cannot resume. {REMEDY}"
             )
@@ -102,55 +142,95 @@ class RunFolder:
         return identity
 
     @contextmanager
-    def claimed_for(self, identity: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for this run alone. The lock ends with the process, however that ends."""
-        self.check_holds(identity)
+    def locked(self, timeout: float) -> Iterator[None]:
+        """Hold the folder for this process alone. The lock ends with the process, however that ends."""
         lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=timeout)
         except Timeout:
-            raise UserError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+            raise FolderBusy(
+                f"Another process is training in {self.path}. Wait for it, or stop it."
+            ) from None
         except OSError as error:
             raise UserError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --output_dir."
             ) from None
         try:
-            self.check_holds(identity)
-            if not self._work():
-                manifest = {"identity": identity, **stamp()}
-                write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
             yield
         finally:
             lock.release()
+
+    def is_locked(self) -> bool:
+        if not (self.path / LOCK).exists():
+            return False
+        try:
+            with self.locked(0):
+                return False
+        except UserError as error:
+            return isinstance(error, FolderBusy)
+
+    def claim(self, identity: Mapping[str, Any]) -> None:
+        """Make the locked folder this run's."""
+        self.check_holds(identity)
+        self.mark_failed(False)
+        if not self._work():
+            manifest = {"identity": identity, **stamp()}
+            write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
 
     def write_records(self, records: Sequence[Record]) -> None:
         lines = [json.dumps(record, sort_keys=True, allow_nan=False) + "\n" for record in records]
         write_text(self.path / RESULTS, "".join(lines))
 
     def read_records(self) -> list[Record]:
-        """The readable records. A damaged line is named in a warning and passed over."""
+        """All records, or none if any is damaged: a score chosen from some of them would be wrong."""
+        records = self._parsed_lines(last_only=False)
+        if None in records:
+            log.warning(
+                "Record %d of %s is cut off or damaged.", records.index(None) + 1, self.path / RESULTS
+            )
+            return []
+        return [record for record in records if record]
+
+    def _parsed_lines(self, *, last_only: bool) -> list[Record | None]:
         path = self.path / RESULTS
         try:
             content = path.read_bytes()
         except FileNotFoundError:
             return []
-        records = []
-        for number, line in enumerate(
-            content.decode(json.detect_encoding(content), "replace").split("\n"), 1
-        ):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except ValueError:
-                record = None
-            if isinstance(record, dict) and "step" in record and isinstance(record.get("args"), dict):
-                check_format(record, path)
-                records.append(record)
-            else:
-                log.warning("Line %d of %s is cut off or is not a record, and is left out.", number, path)
-        return records
+        text = content.decode(json.detect_encoding(content), "replace")
+        lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
+        return [_parsed(line, path) for line in (lines[-1:] if last_only else lines)]
+
+
+def _parsed(line: str, path: Path) -> Record | None:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    if not (isinstance(record, dict) and "step" in record and isinstance(record.get("args"), dict)):
+        return None
+    check_format(record, path)
+    return record
+
+
+def tail_of(log_file: Path) -> str:
+    try:
+        return "".join(deque(log_file.read_text("utf-8", "replace").splitlines(keepends=True), LINES_OF_TAIL))
+    except OSError:
+        return ""
+
+
+def our_runs_in(root: Path) -> list[Path]:
+    """The folders directly in ``root`` that our runner or launcher made."""
+    runs = [
+        path
+        for path in sorted(root.glob("*"))
+        if any((path / n).exists() for n in (MANIFEST, FAILED, SLURM_ID))
+    ]
+    if not runs:
+        raise UserError(f"There are no runs of ours in {root}. Give the sweep's --output_dir.")
+    return runs
 
 
 def _shown(identity: Mapping[str, Any], key: str) -> str:
@@ -170,6 +250,6 @@ def find_runs(root: Path) -> list[RunFolder]:
             continue
         seen.add((status.st_dev, status.st_ino))
         children[:] = sorted(child for child in children if not child.startswith("."))
-        if RESULTS in names or MANIFEST in names or {HOST_LOG, "err.txt"} <= set(names):
+        if {RESULTS, MANIFEST, FAILED, SLURM_ID} & set(names) or {HOST_LOG, "err.txt"} <= set(names):
             runs.append(RunFolder(Path(parent)))
     return runs

@@ -40,3 +40,28 @@ def _differences(runs: Sequence[Run], only: Sequence[str] | None = None) -> str:
     settings = [chosen(run) for run in runs]
     names = only or sorted(set().union(*settings))
     return ", ".join(name for name in names if len({repr(each.get(name)) for each in settings}) > 1)
+
+
+def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
+    """Leave-one-out needs, beside each run that holds out one domain, those that hold out a second."""
+    for dataset, own in grouped(
+        (run for run in runs if len(run.environments) > 2), lambda run: run.args["dataset"]
+    ).items():
+        names = own[0].environments
+        present = {
+            (run.args["algorithm"], run.trial, run.setting, *sorted(run.args["test_envs"])) for run in own
+        }
+        needed = {
+            (*job[:3], *sorted((job[3], other)))
+            for job in present
+            if len(job) == 4
+            for other in range(len(names))
+            if other != job[3]
+        }
+        if missing := needed - present:
+            pairs = ", ".join(f"{names[a]}+{names[b]}" for a, b in sorted({job[3:] for job in missing}))
+            algorithms = ", ".join(sorted({job[0] for job in missing}))
+            yield (
+                f"{dataset}: leave-one-out selection lacks {len(missing)} runs of {algorithms}, "
+                f"those that hold out {pairs}. A sweep without --single_test_envs makes them."
+            )

@@ -11,7 +11,7 @@ import numpy as np
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.reporting.caveats import caveats
+from asgdro_plugin.reporting.caveats import caveats, pairs_lacking
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
 
@@ -35,9 +35,10 @@ class Cell:
         """DomainBed's: the population standard deviation over √trials. One trial has none."""
         return float(np.std(self.values) / np.sqrt(len(self.values))) if len(self.values) > 1 else None
 
-    def row(self) -> dict[str, Any]:
+    def row(self, *, details: bool = False) -> dict[str, Any]:
         names = ("dataset", "algorithm", "selection", "test_env", "metric", "mean", "stderr")
-        return {**{name: getattr(self, name) for name in names}, "trials": len(self.values)}
+        row = {**{name: getattr(self, name) for name in names}, "trials": len(self.values)}
+        return row | ({"selected": [pick.details() for pick in self.picks]} if details else {})
 
 
 @dataclass
@@ -47,20 +48,35 @@ class Report:
     unfinished: list[RunFolder]
     cells: list[Cell] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+    """What leave-one-out selection would need."""
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.warnings, *self.lacking]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            *(f"{folder.path} is unfinished, and is left out." for folder in self.unfinished),
+            *self.notes,
+        ]
 
 
-def build_report(root: Path) -> Report:
+def build_report(root: Path, selection: str | None = None) -> Report:
     report = Report(root, *load_runs(root))
     order = {name: position for position, name in enumerate(METHODS)}
     experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.args["algorithm"]))
     for names in sorted(experiments, key=lambda pair: (pair[0], order.get(pair[1], len(order)), pair[1])):
         runs = experiments[names]
         if runs[0].environments:
-            for rule in DOMAIN_RULES:
+            for rule in (rule for rule in DOMAIN_RULES if selection in (None, rule)):
                 report.cells += _domain_cells(*names, rule, runs)
-        else:
+        elif selection in (None, "validation"):
             report.cells += _fixed_split_cells(*names, runs)
         report.notes += caveats(runs)
+    if selection in (None, "leave_one_out"):
+        report.lacking += pairs_lacking(report.runs)
     return report
 
 

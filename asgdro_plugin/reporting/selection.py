@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from asgdro_plugin.records.run_folder import Record
-from asgdro_plugin.records.selection import validation_score
+from asgdro_plugin.records.selection import selected_record, validation_score
 from asgdro_plugin.reporting.runs import Run
 
 
@@ -15,6 +16,24 @@ class Pick(NamedTuple):
     run: Run
     record: Record
     validation: float
+
+    @property
+    def checkpoint(self) -> Path | None:
+        records = self.run.records
+        is_selected = "selection_keys" in self.record and selected_record(records) is self.record
+        return self.run.folder.checkpoint_of(
+            self.record["step"], is_selected=is_selected, is_last=self.record is records[-1]
+        )
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "trial_seed": self.run.args["trial_seed"],
+            "hparams_seed": self.run.args["hparams_seed"],
+            "step": self.record["step"],
+            "hparams": self.run.hparams,
+            "run": str(self.run.folder.path),
+            "checkpoint": self.checkpoint and str(self.checkpoint),
+        }
 
 
 Rule = Callable[[Sequence[Run], int], Iterable[Pick]]

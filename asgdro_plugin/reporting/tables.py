@@ -1,11 +1,14 @@
 """A report's cells laid out as tables of text, ready for any format."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import fmean
 
 from asgdro_plugin.records.metrics import decimals, display_scale
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
-from asgdro_plugin.reporting.runs import grouped
+from asgdro_plugin.reporting.runs import Run, grouped
+from asgdro_plugin.seeding import replicate_number
 
 RULE_TITLES = {
     "training_domain": "training-domain validation",
@@ -21,6 +24,7 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
+    is_numeric: bool = True
 
 
 def cell_text(cell: Cell | None, usual_trials: int) -> str:
@@ -57,8 +61,64 @@ def tables_of(report: Report) -> list[Table]:
         unit = " (%)" if display_scale(cells[0].metric) == 100 else ""
         title = f"{dataset}: test results{unit}, {_trials(trials)}, selected on "
         tables.append(Table(title + (_any_of(keys) if is_fixed else RULE_TITLES[rule]), header, rows))
-    return tables
+    return tables + averages_of(report)
 
 
 def _any_of(names: Iterable[str]) -> str:
     return " or ".join(sorted(set(names)))
+
+
+def averages_of(report: Report) -> list[Table]:
+    """Each data set's Avg, and their mean, where there are several data sets of domains."""
+    tables = []
+    for rule, cells in grouped(
+        (c for c in report.cells if c.test_env == AVERAGE), lambda c: c.selection
+    ).items():
+        datasets = sorted({cell.dataset for cell in cells})
+        trials = max(len(cell.values) for cell in cells)
+        rows = []
+        for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items():
+            by_dataset = {cell.dataset: cell for cell in own}
+            mean = f"{fmean(cell.mean for cell in own):.1f}" if len(own) == len(datasets) else MISSING
+            rows.append([algorithm, *(cell_text(by_dataset.get(name), trials) for name in datasets), mean])
+        if len(datasets) > 1:
+            title = f"Averages: test results (%), {_trials(trials)}, selected on {RULE_TITLES[rule]}"
+            tables.append(Table(title, ["Algorithm", *datasets, AVERAGE], rows))
+    return tables
+
+
+def selections_of(report: Report) -> list[Table]:
+    """What stands behind each cell: every trial's hyperparameters, step and checkpoint."""
+    tables = []
+    for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
+        picks = {(c.algorithm, c.test_env or "", id(p.record)): p for c in cells for p in c.picks}
+        varied = _varied_hparams(run for run in report.runs if run.args["dataset"] == dataset)
+        rows = [
+            [
+                algorithm,
+                test_env,
+                str(replicate_number(pick.run.args) if rule == "validation" else pick.run.args["trial_seed"]),
+                str(pick.record["step"]),
+                ", ".join(
+                    f"{name}={_brief(pick.run.hparams[name])}" for name in varied if name in pick.run.hparams
+                ),
+                str(pick.checkpoint or f"not kept by {pick.run.folder.path}"),
+            ]
+            for (algorithm, test_env, _), pick in picks.items()
+        ]
+        header = ["Algorithm", "Test domain", "Trial", "Step", "Hyperparameters that vary", "Checkpoint"]
+        title = f"{dataset}: the models selected on {RULE_TITLES.get(rule, rule)}"
+        tables.append(Table(title, header, rows, is_numeric=False))
+    return tables
+
+
+def _varied_hparams(runs: Iterable[Run]) -> list[str]:
+    values = defaultdict(set)
+    for run in runs:
+        for name, value in run.hparams.items():
+            values[name].add(repr(value))
+    return sorted(name for name, seen in values.items() if len(seen) > 1)
+
+
+def _brief(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

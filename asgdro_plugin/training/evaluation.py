@@ -1,6 +1,7 @@
 """Predicting and scoring a data set's evaluation splits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -12,19 +13,11 @@ from asgdro_plugin.data.loading import InOrder, load_batches
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.seeding import seed_hash
-
-
-def outputs_by_batch(method: Method, split: Split, device: torch.device, seed: int) -> Iterator[Tensor]:
-    """The method's outputs on the CPU, in the split's order. The method must be in eval mode."""
-    order, workers = InOrder(len(split), method.evaluation_batch), method.hparams.num_workers
-    for batch in load_batches(split, order, order.numbers, seed=seed, workers=workers, device=device):
-        with torch.no_grad():
-            outputs = method(batch.inputs).float().cpu()
-        yield outputs
+from asgdro_plugin.training.team import Team
 
 
 def evaluate(
-    method: Method, data: GroupedData, device: torch.device, seed: int
+    method: Method, data: GroupedData, team: Team, seed: int, after_batch: Callable[[], None] = lambda: None
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Every split's metrics, under their record keys, and its predictions."""
     metrics: dict[str, Any] = {}
@@ -32,18 +25,36 @@ def evaluate(
     method.eval()
     try:
         with progress.task("Evaluating", sum(map(len, data.evaluation.values()))) as advance:
+
+            def count(examples: int) -> None:
+                advance(examples * team.size)
+                after_batch()
+
             for name, split in data.evaluation.items():
-                parts = []
-                for outputs in outputs_by_batch(method, split, device, seed_hash(seed, name)):
-                    if not outputs.isfinite().all():  # Their argmax would still give an accuracy.
-                        raise UserError(
-                            f"Training has diverged: the model's outputs on {name} are not finite. "
-                            "Lower lr or rho, set max_grad_norm, or look for NaN in the data."
-                        )
-                    parts.append(outputs if data.task.is_regression else outputs.argmax(1))
-                    advance(len(outputs))
-                predictions[name] = torch.cat(parts)
+                predictions[name] = _predict(method, split, team, seed_hash(seed, name), count)
                 metrics |= {f"{name}_{key}": v for key, v in data.score(split, predictions[name]).items()}
     finally:
         method.train()
     return metrics, predictions
+
+
+@torch.no_grad()
+def _predict(method: Method, split: Split, team: Team, seed: int, count: Callable[[int], None]) -> Tensor:
+    """Each process takes its turn of the batches, and all get the whole result."""
+    order, workers = InOrder(len(split), method.evaluation_batch), method.hparams.num_workers
+    numbers = order.numbers[team.rank :: team.size]
+    parts = {}
+    with closing(
+        load_batches(split, order, numbers, seed=seed, workers=workers, device=team.device)
+    ) as batches:
+        for number, batch in zip(numbers, batches, strict=True):
+            outputs = method(batch.inputs).float().cpu()
+            if not outputs.isfinite().all():  # Their argmax would still give an accuracy.
+                raise UserError(
+                    "Training has diverged: the model's outputs are not finite. Lower lr or rho, set "
+                    "max_grad_norm, or look for NaN in the data. Other settings need a new output folder."
+                )
+            parts[number] = outputs if method.task.is_regression else outputs.argmax(1)
+            count(len(outputs))
+    everyones = {number: part for share in team.gather(parts) for number, part in share.items()}
+    return torch.cat([everyones[number] for number in order.numbers])

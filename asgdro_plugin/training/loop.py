@@ -2,134 +2,84 @@
 
 import hashlib
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from contextlib import ExitStack
 
-from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.data.loading import load_batches
-from asgdro_plugin.data.samplers import Sampler, build_sampler
-from asgdro_plugin.records.metrics import shown
+from asgdro_plugin.data.samplers import build_sampler
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.run_folder import Record, RunFolder
-from asgdro_plugin.records.selection import validation_score
-from asgdro_plugin.records.versions import stamp
+from asgdro_plugin.records.run_log import logging_to
 from asgdro_plugin.seeding import seed_hash
-from asgdro_plugin.training.devices import pick_device, seed_torch
-from asgdro_plugin.training.evaluation import evaluate
+from asgdro_plugin.training.devices import seed_torch
+from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.plan import Plan
-from asgdro_plugin.training.schedule import Schedule
-from asgdro_plugin.training.state import RunState, Tally
+from asgdro_plugin.training.state import RunState
+from asgdro_plugin.training.steps import Steps
+from asgdro_plugin.training.team import Team, joining
 
 log = logging.getLogger(__name__)
+SECONDS_TO_WAIT_FOR_LOCK = 8.0  # The loader workers of a killed run hold it for up to five more.
 
 
-def train(plan: Plan) -> list[Record]:
-    """Run or resume the plan and return its records. The folder is touched only once all is ready."""
-    job, request = plan.job, plan.request
-    folder = RunFolder(job.output_dir)
+def train(plan: Plan, *, holds_folder: bool = False) -> list[Record]:
+    """Run or resume the plan and return its records. The folder is touched only once all is ready.
+
+    ``holds_folder`` is for a launcher that has locked the folder and opened its log already.
+    """
+    folder = RunFolder(plan.job.output_dir)
     folder.check_holds(plan.identity)
-    device = pick_device(job.device)
+    with joining(plan.job.device) as team:
+        return _train(plan, folder, team, holds_folder)
+
+
+def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> list[Record]:
+    job, request = plan.job, plan.request
     data = plan.dataset.load(request)
-    identity = {**plan.identity, "data": _fingerprint(data)}
+    identity = {
+        **plan.identity,
+        "data": _fingerprint(data),
+        "processes": team.size if team.size > 1 else None,
+    }
     folder.check_holds(identity)
-    if folder.is_done:
+    if folder.is_finished:
         log.info("%s is finished already.", folder.path)
         return folder.read_records()
 
     # With the trial in the seed, trials differ even where the splits are fixed.
     seed = seed_hash(job.seed, job.trial_seed)
     sampler = build_sampler(data, request.hparams, seed)
+    if len(sampler[0]) < team.size:
+        raise UserError(
+            f"A batch of {len(sampler[0])} cannot be shared by {team.size} processes. Raise batch_size."
+        )
     seed_torch(seed)
-    state = RunState(plan, plan.method.build(data.task, request.hparams).to(device), device)
-    data = state.method.prepare(data)
-    with folder.claimed_for(identity), _logging_to(folder):
+    method = plan.method.build(data.task, request.hparams).to(team.device)
+    if team.size > 1:
+        method.distribute()
+        seed_torch(seed + team.rank)  # Each process needs its own dropout.
+    data = method.prepare(data)
+    state = RunState(plan, method, team)
+
+    with ExitStack() as held:
+        if team.leads and not holds_folder:
+            held.enter_context(folder.locked(SECONDS_TO_WAIT_FOR_LOCK))
+            folder.check_holds(identity)
+            held.enter_context(logging_to(folder))
+        if team.leads:
+            folder.claim(identity)
+        if team.gather(folder.is_finished)[0]:  # By another process, while this one was getting ready.
+            return folder.read_records()
         state.resume()
-        _run_steps(state, data, sampler, seed)
-        folder.mark_done()
-        if job.skip_model_save:
-            folder.last_checkpoint.unlink()
-            folder.selected_checkpoint.unlink(missing_ok=True)
+        with deferring_signals() as stop:
+            Steps(state, data, seed, stop).run(sampler)
+            if team.leads:
+                folder.mark_done(keep_models=not job.skip_model_save)
     return state.records
-
-
-def _run_steps(state: RunState, data: GroupedData, sampler: Sampler, seed: int) -> None:
-    job, method = state.plan.job, state.method
-    schedule = Schedule.of(state.plan, data)
-    steps = range(state.step + 1, schedule.steps)
-    title = f"{job.algorithm} on {job.dataset}"
-    resumed = f", resuming at step {steps.start}" if steps.start else ""
-    log.info("%s: %d steps on %s%s.", title, schedule.steps, state.device, resumed)
-    workers = method.hparams.num_workers
-    batches = load_batches(
-        data.train, sampler.__getitem__, steps, seed=seed, workers=workers, device=state.device
-    )
-    with closing(batches), progress.task(title, schedule.steps, done=steps.start) as advance:
-        for state.step in steps:
-            for group in method.optimizer.param_groups if method.optimizer else ():
-                group["lr"] = schedule.learning_rate(state.step, method.hparams)
-            started = time.perf_counter()
-            state.tally.add(method.update(*next(batches)))
-            state.tally.seconds += time.perf_counter() - started
-            if schedule.evaluates_after(state.step):
-                _record(state, data, schedule, seed)
-                state.save()
-            advance(1)
-
-
-def _record(state: RunState, data: GroupedData, schedule: Schedule, seed: int) -> None:
-    metrics, state.predictions = evaluate(
-        state.method, data, state.device, seed_hash(seed, "eval", state.step)
-    )
-    record: dict[str, Any] = {
-        "step": state.step,
-        "epoch": schedule.epoch_at(state.step),
-        **state.tally.averages(),
-        **metrics,
-        "group_weights": state.method.current_group_weights.tolist(),
-        "group_names": list(data.task.group_names) if state.plan.method.reweights else ["all"],
-        "selection_keys": list(data.selection_keys),
-        "args": state.plan.args,
-        "hparams": state.plan.hparams,
-        **stamp(),
-    }
-    if data.environments:
-        record["environments"] = list(data.environments)
-    else:
-        record["headline"] = list(data.headline)
-    if state.tally.skipped:
-        log.warning("%d steps were skipped, as their loss or gradient was not finite.", state.tally.skipped)
-    loss = "none" if record["loss"] is None else f"{record['loss']:.4f}"
-    score = shown(data.selection_keys[0], validation_score(record))
-    log.info("Step %d: loss %s, validation %s", state.step, loss, score)
-    state.records.append(record)
-    state.tally = Tally()
 
 
 def _fingerprint(data: GroupedData) -> str:
     """Tells one copy of a data set from another by its sizes, labels and groups, wherever it lies."""
     digest = hashlib.sha256(repr(data.task.class_names).encode())
-    splits = [data.train, *data.evaluation.values()]
-    for split in splits:
+    for split in (data.train, *data.evaluation.values()):
         digest.update(split.targets.numpy().tobytes() + split.groups.numpy().tobytes())
     return f"{len(data.train)} training examples, hash {digest.hexdigest()[:12]}"
-
-
-@contextmanager
-def _logging_to(folder: RunFolder) -> Iterator[None]:
-    package = logging.getLogger("asgdro_plugin")
-    handler = logging.FileHandler(folder.log, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    level = package.level
-    package.setLevel(logging.INFO)
-    package.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        handler.handle(logging.makeLogRecord({"msg": f"Stopped by {type(error).__name__}: {error}"}))
-        raise
-    finally:
-        package.removeHandler(handler)
-        package.setLevel(level)
-        handler.close()

@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
@@ -13,6 +12,7 @@ from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.selection import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
 from asgdro_plugin.training.plan import Plan
+from asgdro_plugin.training.team import Team
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Tally:
 class RunState:
     plan: Plan
     method: Method
-    device: torch.device
+    team: Team
     step: int = -1
     """The last step taken."""
     tally: Tally = field(default_factory=Tally)
@@ -51,17 +51,22 @@ class RunState:
     def folder(self) -> RunFolder:
         return RunFolder(self.plan.job.output_dir)
 
+    @property
+    def is_recorded(self) -> bool:
+        return bool(self.records) and self.records[-1]["step"] == self.step
+
     def save(self) -> None:
         """The last checkpoint is the one commit point. The other files follow from it."""
         training = {
             "optimizer": self.method.optimizer and self.method.optimizer.state_dict(),
-            "random_state": random_state(self.device),
+            "random_states": self.team.gather(random_state(self.team.device)),
             "skipped_in_a_row": self.method.guard.skipped_in_a_row,
             "tally": asdict(self.tally),
             "records": self.records,
         }
-        save_checkpoint(self.folder.last_checkpoint, {**self._model(), **training})
-        self._write_what_follows()
+        if self.team.leads:
+            save_checkpoint(self.folder.last_checkpoint, {**self._model(), **training})
+            self._write_what_follows()
 
     def resume(self) -> None:
         if not self.folder.last_checkpoint.exists():
@@ -73,8 +78,9 @@ class RunState:
         self.method.guard.skipped_in_a_row = saved["skipped_in_a_row"]
         self.step, self.tally = saved["step"], Tally(**saved["tally"])
         self.records, self.predictions = saved["records"], saved["predictions"]
-        restore_random_state(saved["random_state"], self.device)
-        self._write_what_follows()  # The process may have died just after the commit.
+        restore_random_state(saved["random_states"][self.team.rank], self.team.device)
+        if self.team.leads:
+            self._write_what_follows()  # The process may have died just after the commit.
 
     def _model(self) -> dict[str, Any]:
         return {
@@ -88,7 +94,7 @@ class RunState:
         }
 
     def _write_what_follows(self) -> None:
-        if self.records and self.records[-1]["step"] == self.step:
+        if self.is_recorded:
             model = {**self._model(), "record": self.records[-1]}
             if selected_record(self.records) is self.records[-1]:
                 save_checkpoint(self.folder.selected_checkpoint, model)

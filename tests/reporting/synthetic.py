@@ -24,7 +24,9 @@ def split_record(validation, test):
     return {**scores, "selection_keys": ["val_worst_group_acc"]}
 
 
-def write_sweep(root, seed, *, draws=3, trials=3, steps=4, missing=0.15, algorithms=("ERM", "ASGDRO")):
+def write_sweep(
+    root, seed, *, draws=3, trials=3, steps=4, missing=0.15, algorithms=("ERM", "ASGDRO"), dataset="PACS"
+):
     """Coarse scores, so that ties are common, with some jobs missing."""
     generator = random.Random(seed)
     held_out = [list(envs) for count in (1, 2) for envs in combinations(range(4), count)]
@@ -34,8 +36,9 @@ def write_sweep(root, seed, *, draws=3, trials=3, steps=4, missing=0.15, algorit
         if generator.random() >= missing:
             records = [domain_record(lambda *_: generator.randint(5, 9) / 10) for _ in range(steps)]
             write_run(
-                root / str(n),
+                root / f"{dataset}{n}",
                 records,
+                dataset=dataset,
                 algorithm=algorithm,
                 trial_seed=trial,
                 hparams_seed=draw,

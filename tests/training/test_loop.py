@@ -14,16 +14,13 @@ from asgdro_plugin.training.evaluation import evaluate
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.loop import train
 from asgdro_plugin.training.plan import plan
-from tests.support import FIXTURES, load_data, read_records, write_image
+from asgdro_plugin.training.team import Team
+from tests.support import FIXTURES, assert_same_run, load_data, read_records, write_image
 
 
 def run(folder, hparams=None, **flags):
     flags = {"dataset": "ColoredDigits", "device": "cpu", **flags}
     return train(plan(Job(output_dir=folder, hparams=json.dumps(hparams or {}), **flags)))
-
-
-def weights(folder, name="last.pt"):
-    return torch.load(folder / name, weights_only=True)["model"]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -43,7 +40,7 @@ def test_d6_the_selected_checkpoint_gives_its_record(tmp_path):
     saved = torch.load(tmp_path / "selected.pt", weights_only=True)
     method = METHODS[saved["args"]["algorithm"]].build(Task(**saved["task"]), checked(saved["hparams"]))
     method.load_state_dict(saved["model"], strict=True)
-    metrics, _ = evaluate(method, load_data("ColoredDigits"), torch.device("cpu"), seed=0)
+    metrics, _ = evaluate(method, load_data("ColoredDigits"), Team(torch.device("cpu")), seed=0)
     assert (saved["step"], method.current_group_weights.tolist()) == (best["step"], best["group_weights"])
     assert metrics.items() <= best.items()
 
@@ -74,10 +71,7 @@ def test_a_run_stopped_at_any_write_resumes_exactly(tmp_path, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             run(tmp_path / str(stop_at), **options)
         run(tmp_path / str(stop_at), **options)
-        assert read_records(tmp_path / str(stop_at)) == read_records(tmp_path / "whole")
-        for name in ("last.pt", "selected.pt"):
-            expected = weights(tmp_path / "whole", name)
-            torch.testing.assert_close(weights(tmp_path / str(stop_at), name), expected, atol=0, rtol=0)
+        assert_same_run(tmp_path / str(stop_at), tmp_path / "whole")
 
 
 def test_a_run_of_format_1_resumes_and_is_reported(tmp_path, asgdro):
@@ -99,11 +93,12 @@ def test_other_data_under_the_same_name_is_a_different_run(tmp_path, tiny_pacs):
         run(tmp_path / "run", data_dir=moved, **options)
 
 
-def test_two_processes_never_share_a_folder(tmp_path):
+def test_two_processes_never_share_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("asgdro_plugin.training.loop.SECONDS_TO_WAIT_FOR_LOCK", 0)
     run(tmp_path, steps=1)
     (tmp_path / "done").unlink()
     folder = RunFolder(tmp_path)
-    with folder.claimed_for(folder.identity()), pytest.raises(UserError, match="Another process"):
+    with folder.locked(0), pytest.raises(UserError, match="Another process"):
         run(tmp_path, steps=1)
 
 

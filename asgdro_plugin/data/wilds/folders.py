@@ -10,8 +10,9 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds.package import import_wilds
-from asgdro_plugin.data.wilds.recipes import Recipe
+from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, first_line
 
 INPUTS_SAMPLED = 1000
@@ -39,6 +40,10 @@ def check_folder(recipe: Recipe, data_dir: Path | None, remedy: str = DOWNLOAD) 
         remedy = f"{unpack}, or delete the folder and train with --download."
     expected = ", ".join(recipe.required_files)
     raise UserError(f"{cause} {recipe.name} is expected in {folder}, with {expected}. {remedy}")
+
+
+def check_dataset(spec: DatasetSpec, data_dir: Path | None) -> None:
+    check_folder(RECIPES[spec.name], data_dir)
 
 
 def open_dataset(

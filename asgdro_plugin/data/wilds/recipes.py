@@ -70,6 +70,7 @@ class Recipe:
             {**fixed(**values), "lr": power_of_ten(values["lr"], exponent - 0.5, exponent + 0.5)},
             {"ASAM": rho, "GroupDRO": reweighting, "ASGDRO": rho | reweighting | fixed(**self.asgdro_only)},
             folder=self.folder,
+            checker="asgdro_plugin.data.wilds.folders:check_dataset",
             groupby=self.authors_groupby or self.groupby,
             folds=FOLDS if self.has_folds else "",
         )

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import TensorDataset
 
 from asgdro_plugin.data.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
-from asgdro_plugin.data.domain_folders import locate
+from asgdro_plugin.data.domain_layout import locate
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.hosts.domainbed.support import (
     USES_CLIP,

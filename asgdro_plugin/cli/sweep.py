@@ -1,0 +1,191 @@
+"""``asgdro sweep launch``, ``status`` and ``delete_incomplete``"""
+
+import logging
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tyro.conf import Positional
+
+from asgdro_plugin.cli.main import dispatch
+from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.training.job import Job
+
+if TYPE_CHECKING:
+    from asgdro_plugin.launch.control import State
+
+log = logging.getLogger(__name__)
+
+COMMANDS = {
+    "launch": (f"{__name__}:launch", "Run the jobs that are not finished yet"),
+    "status": (f"{__name__}:status", "Count the jobs in each state, and list the unfinished"),
+    "delete_incomplete": (
+        f"{__name__}:delete_incomplete",
+        "Delete stopped and failed jobs, so that they start afresh",
+    ),
+}
+
+
+def main(program: str, arguments: Sequence[str]) -> int:
+    return dispatch(program, COMMANDS, arguments)
+
+
+@dataclass(frozen=True)
+class Options:
+    """A sweep, from DomainBed's flags or a TOML file. Flags override the file."""
+
+    file: Positional[Path | None] = None
+    """A sweep file."""
+    output_dir: Path | None = None
+    """The folder for all jobs' folders."""
+    data_dir: Path | None = None
+    datasets: tuple[str, ...] | None = None
+    algorithms: tuple[str, ...] | None = None
+    """Without it, ASGDRO."""
+    n_trials: int | None = None
+    """Without it, 3."""
+    n_hparams: int | None = None
+    """Draws up to this number; draw 0 is the defaults. Without it 20, or 1 with a grid."""
+    n_hparams_from: int | None = None
+    single_test_envs: bool = False
+    """Hold out one domain at a time, not pairs as well. Only leave-one-out selection needs pairs."""
+    test_envs: tuple[int, ...] | None = None
+    """Hold out only these domains, one at a time."""
+    hparams: str | None = None
+    """Fixed hyperparameters, as a JSON object."""
+    grid: str | None = None
+    """Values to try in every combination, such as '{"rho": [0.05, 0.5]}'."""
+    steps: int | None = None
+    checkpoint_freq: int | None = None
+    holdout_fraction: float | None = None
+    groupby: tuple[str, ...] | None = None
+    download: bool = False
+    skip_model_save: bool = False
+    """Delete each job's checkpoints when it finishes."""
+    cache_dir: Path | None = None
+    command_launcher: Literal["local", "multi_gpu", "slurm", "dummy"] = "local"
+    """local uses any visible GPUs, and multi_gpu insists on them. dummy is --dry_run."""
+    workers: int | None = None
+    """Jobs at a time. Without it one per GPU, or one per core up to 4."""
+    slurm: str | None = None
+    """Options for sbatch as a JSON object, such as '{"partition": "gpu", "time": 240}'."""
+    detach: bool = False
+    """Return once Slurm has the jobs."""
+    dry_run: bool = False
+    """List the jobs that would run or be deleted, and do nothing."""
+    max_jobs: int = 100_000
+    skip_confirmation: bool = False
+    """Do not ask before deleting. Launching never asks."""
+    task: Literal["domain_generalization"] = "domain_generalization"
+    seed: int = 0
+    """Accepted for DomainBed's sake, where it has no effect either."""
+
+
+def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
+    """The jobs, and the options for Slurm."""
+    from asgdro_plugin.hparams import parse_json
+    from asgdro_plugin.launch.sweep import Experiment, expand
+    from asgdro_plugin.launch.sweep_file import read_settings
+
+    given = {
+        name: value for name, value in asdict(options).items() if value is not None and value is not False
+    }
+    flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
+    flags |= {
+        name: parse_json(flags[name], source=f"--{name}") for name in ("hparams", "grid") if name in flags
+    }
+    settings = read_settings(options.file and options.file.expanduser(), flags)
+    output_dir = options.output_dir or settings.output_dir
+    if output_dir is None:
+        raise UserError("The sweep has no folder. Give --output_dir.")
+    jobs = expand(settings.experiments, output_dir.expanduser(), options.max_jobs)
+    return jobs, settings.slurm | parse_json(options.slurm, source="--slurm")
+
+
+def launch(program: str, arguments: Sequence[str]) -> int:
+    options = parse(Options, program, arguments)
+
+    from asgdro_plugin.launch import control
+    from asgdro_plugin.launch.resources import slots
+    from asgdro_plugin.launch.worker import Outcome
+
+    jobs, slurm_options = _expanded(options)
+    states = control.states_of(job.output_dir for job in jobs)
+    pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
+    is_dry = options.dry_run or options.command_launcher == "dummy"
+    log.info("%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}")
+    if pairs := sum(len(job.test_envs or ()) == 2 for job in pending):
+        log.info(
+            "%d of them serve leave-one-out selection alone; --single_test_envs leaves those out.", pairs
+        )
+    if is_dry:
+        print("".join(f"{_train_command(job)}\n" for job in pending), end="")
+        return 0
+    control.check_data(pending)
+    run = control.Launch()
+    if pending and options.command_launcher == "slurm":
+        run.on_slurm(pending, slurm_options, wait=not options.detach)
+    elif pending:
+        use_gpus = True if options.command_launcher == "multi_gpu" else None
+        run.locally(pending, slots(options.workers, len(pending), use_gpus=use_gpus))
+    print(control.summary(control.states_of(states)))
+    return int(run.outcomes[Outcome.FAILED] + run.outcomes[Outcome.INTERRUPTED] > 0)
+
+
+def _train_command(job: Job) -> str:
+    """The same job as a command that a user could type."""
+    words = ["asgdro", "train"]
+    defaults = asdict(Job(dataset="", algorithm="", output_dir=Path()))
+    for name, value in asdict(job).items():
+        if value != defaults[name] and value != ():
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            words += [f"--{name}", *map(str, values)]
+    return shlex.join(words)
+
+
+def _states(options: Options) -> "dict[Path, State]":
+    """Of the sweep's jobs or, given only a folder, of our runs directly in it."""
+    from asgdro_plugin.launch.control import states_of
+    from asgdro_plugin.records.run_folder import our_runs_in
+
+    if options.output_dir and not (options.file or options.datasets):
+        return states_of(our_runs_in(options.output_dir.expanduser()))
+    return states_of(job.output_dir for job in _expanded(options)[0])
+
+
+def status(program: str, arguments: Sequence[str]) -> None:
+    states = _states(parse(Options, program, arguments))
+
+    from asgdro_plugin.launch.control import summary
+
+    for path, state in states.items():
+        if state not in ("done", "not started"):
+            print(f"{state:12}{path}")
+    print(summary(states))
+
+
+def delete_incomplete(program: str, arguments: Sequence[str]) -> None:
+    options = parse(Options, program, arguments)
+    doomed = [path for path, state in _states(options).items() if state in ("failed", "incomplete")]
+    print("".join(f"{path}\n" for path in doomed), end="")
+    if options.dry_run or (doomed and not options.skip_confirmation and not _confirmed(len(doomed))):
+        return
+
+    from asgdro_plugin.launch.control import delete
+
+    print(f"Deleted {delete(doomed)} jobs.")
+
+
+def _confirmed(count: int) -> bool:
+    print(
+        f"Delete these {count} jobs? Launching again would resume them instead. (y/n) ",
+        end="",
+        file=sys.stderr,
+    )
+    if not (answer := sys.stdin.readline()):
+        raise UserError("There was no answer, so nothing was deleted. Add --skip_confirmation.")
+    return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,38 @@
+"""``--command_launcher slurm`` for DomainBed's own sweep script, with options from ``ASGDRO_SLURM``."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+
+def extend(module: ModuleType) -> None:
+    module.REGISTRY.setdefault("slurm", slurm_launcher)
+
+
+def slurm_launcher(commands: Sequence[str]) -> None:
+    """Submit the commands and wait. The host's runs cannot resume, so a requeued one starts again."""
+    from asgdro_plugin.errors import UserError
+    from asgdro_plugin.hparams import parse_json
+    from asgdro_plugin.launch import slurm
+    from asgdro_plugin.records.run_folder import RESULTS, SLURM_LOGS, RunFolder
+
+    if not commands:
+        return
+    lists = [[sys.executable, *shlex.split(command)[1:]] for command in commands]
+    folders = [RunFolder(Path(arguments[arguments.index("--output_dir") + 1])) for arguments in lists]
+    tasks = [
+        slurm.Command(arguments, folder.path / RESULTS)
+        for arguments, folder in zip(lists, folders, strict=True)
+    ]
+    options = parse_json(os.environ.get("ASGDRO_SLURM"), source="ASGDRO_SLURM")
+    logs = folders[0].path.parent / SLURM_LOGS
+    jobs = {job.job_id: job for job in slurm.submit(tasks, logs, options)}
+    folder_of = dict(zip(jobs, folders, strict=True))
+    print(f"Submitted {len(jobs)} jobs to Slurm. Ctrl-C stops the waiting, not the jobs.", file=sys.stderr)
+    if failed := [ended for ended in slurm.as_they_end(list(jobs)) if not folder_of[ended].is_done]:
+        raise UserError(
+            f"{len(failed)} of {len(jobs)} jobs failed. The first log is {jobs[failed[0]].paths.stdout}."
+        )

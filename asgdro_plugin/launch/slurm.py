@@ -1,0 +1,113 @@
+"""Running commands as Slurm job arrays, through submitit, requeued when they are preempted or time out."""
+
+import getpass
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin import progress
+from asgdro_plugin.errors import STOP_SIGNALS, UserError, first_line, unknown_name
+from asgdro_plugin.launch.worker import Outcome
+
+ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001.
+MAX_TIMEOUTS = 100
+SECONDS_BETWEEN_POLLS = (1.0, 30.0)  # At first, and at most.
+SECONDS_TO_CHECKPOINT = 80  # Slurm's warning comes 90 seconds before the end.
+SECONDS_FOR_SLURMS_VERDICT = 120
+DEFAULTS = {"job_name": "asgdro", "time": 1440, "stderr_to_stdout": True}
+WITH_GPUS = {"gpus_per_node": 1, "cpus_per_task": 4}
+
+
+class Command:
+    """What submitit runs. ``stale`` is a file that an attempt which cannot resume leaves behind."""
+
+    def __init__(self, arguments: Sequence[str], stale: Path | None = None) -> None:
+        self.arguments, self.stale = list(arguments), stale
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __call__(self) -> int:
+        if self.stale and self.stale.exists():
+            self.stale.replace(self.stale.with_suffix(f".interrupted{time.time_ns()}"))
+        self._child = subprocess.Popen(self.arguments)
+        while (status := self._child.poll()) is None:  # Not `wait`: `checkpoint` runs in a signal handler.
+            time.sleep(0.2)
+        if status == Outcome.INTERRUPTED or status in [-number for number in STOP_SIGNALS]:
+            time.sleep(SECONDS_FOR_SLURMS_VERDICT)  # It will requeue the job, or kill it if it was cancelled.
+        return status
+
+    def checkpoint(self) -> Any:
+        """submitit calls this before it requeues."""
+        if self._child:
+            self._child.terminate()
+            deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
+            while self._child.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.2)
+        return _submitit().helpers.DelayedSubmission(Command(self.arguments, self.stale))
+
+
+def _submitit() -> Any:
+    try:
+        import submitit
+    except ImportError:
+        raise UserError("The Slurm launcher needs submitit. Run: pip install submitit") from None
+    return submitit
+
+
+def _slurm(*command: str) -> str:
+    finished = subprocess.run(command, capture_output=True, text=True)
+    if finished.returncode:
+        raise UserError(f"{command[0]} failed: {finished.stderr.strip()}. Check that Slurm is up.")
+    return finished.stdout
+
+
+def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) -> Iterator[Any]:
+    """Yields submitit's job for each command. ``options`` are those of its ``SlurmExecutor``."""
+    submitit = _submitit()
+    if not shutil.which("sbatch"):
+        raise UserError("There is no sbatch here. Launch from a Slurm login node, or use the local launcher.")
+    if "%" in str(logs.absolute()):
+        raise UserError(
+            f"Slurm reads % in a log's path as a pattern. Choose a folder other than {logs.parent}."
+        )
+    for name in options:
+        if name not in (known := sorted(submitit.SlurmExecutor._valid_parameters())):
+            raise unknown_name("Slurm option", name, known)
+    names_gpus = any("gpu" in name or name == "gres" for name in options)
+    partition = ["--partition", str(options["partition"])] if "partition" in options else []
+    has_gpus = not names_gpus and "gpu" in _slurm("sinfo", "--noheader", "--format=%G", *partition)
+    parameters = {**DEFAULTS, **(WITH_GPUS if has_gpus else {}), **options}
+    parameters["additional_parameters"] = {"requeue": True, **options.get("additional_parameters", {})}
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_TIMEOUTS)
+    executor.update_parameters(**parameters)
+    for start in range(0, len(commands), ARRAY_SIZE):
+        try:
+            yield from executor.submit_array(commands[start : start + ARRAY_SIZE])
+        except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+            raise UserError(
+                f"Slurm refused the jobs: {first_line(error)}. Correct the Slurm options."
+            ) from None
+
+
+def queued_ids() -> set[str]:
+    """This user's pending and running jobs. It asks squeue, as not every cluster keeps accounts."""
+    if not shutil.which("squeue"):
+        return set()
+    return set(_slurm("squeue", "--noheader", "--array", "--format=%i", "--user", getpass.getuser()).split())
+
+
+def as_they_end(ids: Sequence[str]) -> Iterator[str]:
+    left, pause = set(ids), SECONDS_BETWEEN_POLLS[0]
+    with progress.task("Slurm jobs", len(ids)) as advance:
+        while left:
+            time.sleep(pause)
+            pause = min(pause * 1.1, SECONDS_BETWEEN_POLLS[1])
+            try:
+                ended = left - queued_ids()
+            except UserError:  # A busy controller drops requests now and then.
+                continue
+            left -= ended
+            yield from sorted(ended)
+            advance(len(ended))

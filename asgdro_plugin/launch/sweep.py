@@ -1,0 +1,125 @@
+"""A sweep's settings, and the jobs that they expand to. The jobs have DomainBed's seeds."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import combinations, product
+from math import prod
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from asgdro_plugin.data.registry import find_dataset
+from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import INCIDENTAL_HPARAMS, checked_overrides
+from asgdro_plugin.methods.registry import find_method
+from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.seeding import job_seed
+from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import INCIDENTAL_ARGS, plan
+
+MAX_JOBS = 100_000
+DEFAULT_DRAWS = 20
+_OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_PASSED_TO_JOBS = {"data_dir", "steps", "checkpoint_freq", "holdout_fraction", "groupby", "download"}
+_PASSED_TO_JOBS |= {"skip_model_save", "cache_dir"}
+
+
+class Experiment(BaseModel):
+    """Some data sets and algorithms, with the same search for each pair."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    datasets: Annotated[list[str], _OneOrMany, Field(min_length=1)]
+    algorithms: Annotated[list[str], _OneOrMany, Field(min_length=1)] = ["ASGDRO"]
+    n_trials: PositiveInt = 3
+    n_hparams: PositiveInt | None = None
+    n_hparams_from: NonNegativeInt = 0
+    single_test_envs: bool = False
+    test_envs: Annotated[list[int], _OneOrMany] | None = None
+    hparams: dict[str, Any] = {}
+    grid: dict[str, Annotated[list[Any], _OneOrMany, Field(min_length=1)]] = {}
+    data_dir: Path | None = None
+    steps: PositiveInt | None = None
+    checkpoint_freq: PositiveInt | None = None
+    holdout_fraction: float = 0.2
+    groupby: Annotated[tuple[str, ...], _OneOrMany] | None = None
+    download: bool = False
+    skip_model_save: bool = False
+    cache_dir: Path | None = None
+
+    def draws(self) -> range:
+        draws = range(self.n_hparams_from, self.n_hparams or (1 if self.grid else DEFAULT_DRAWS))
+        if not draws:
+            raise UserError(f"n_hparams_from is {draws.start}, so n_hparams must be above that. Raise it.")
+        return draws
+
+    def held_out(self, dataset: DatasetSpec) -> list[tuple[int, ...]]:
+        if dataset.environments is None:
+            return [()]
+        every = range(len(dataset.environments))
+        singles: list[tuple[int, ...]] = [(env,) for env in dict.fromkeys(self.test_envs or every)]
+        if self.single_test_envs or self.test_envs or len(every) < 3:
+            return singles
+        return sorted([*singles, *combinations(every, 2)])
+
+    def axes(self, method: MethodSpec) -> dict[str, list[Any]]:
+        """The grid, less what the algorithm does not read, so that ERM is not repeated for each rho."""
+        return {name: values for name, values in self.grid.items() if name not in method.unused_hparams}
+
+    def pairs(self) -> list[tuple[DatasetSpec, MethodSpec]]:
+        return list(product(map(find_dataset, self.datasets), map(find_method, self.algorithms)))
+
+    def count(self) -> int:
+        per_draw = (len(self.held_out(d)) * prod(map(len, self.axes(m).values())) for d, m in self.pairs())
+        return self.n_trials * (self.draws().stop - self.draws().start) * sum(per_draw)
+
+
+def expand(experiments: Sequence[Experiment], output_dir: Path, max_jobs: int = MAX_JOBS) -> list[Job]:
+    """Each job once, checked, and a whole trial before the next."""
+    if (count := sum(experiment.count() for experiment in experiments)) > max_jobs:
+        raise UserError(
+            f"The sweep has {count:,} jobs, over the limit of {max_jobs:,}. Narrow it, or raise --max_jobs."
+        )
+    jobs = {job.output_dir: job for experiment in experiments for job in _jobs(experiment, output_dir)}
+    return sorted(jobs.values(), key=lambda job: job.trial_seed)
+
+
+def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
+    shared = experiment.model_dump(include=_PASSED_TO_JOBS)
+    checked_overrides(experiment.hparams)
+    for name, values in experiment.grid.items():
+        if name in experiment.hparams:
+            raise UserError(f"{name} is both in the grid and in hparams. Remove one.")
+        for value in values:
+            checked_overrides({name: value})
+    for dataset, method in experiment.pairs():
+        axes = experiment.axes(method)
+        fixed = {
+            name: value for name, value in experiment.hparams.items() if name not in method.unused_hparams
+        }
+        for test_envs, point in product(experiment.held_out(dataset), product(*axes.values())):
+            overrides = checked_overrides({**fixed, **dict(zip(axes, point, strict=True))})
+            flags = {**shared, "dataset": dataset.name, "algorithm": method.name, "test_envs": test_envs}
+            flags["hparams"] = json.dumps(overrides, sort_keys=True) if overrides else None
+            template = Job(output_dir=output_dir, **flags)
+            plan(template)
+            stem = _folder_stem(template, overrides)
+            for trial, draw in product(range(experiment.n_trials), experiment.draws()):
+                seed = job_seed(dataset.name, method.name, list(test_envs), draw, trial)
+                folder = output_dir / f"{stem}_draw{draw}_trial{trial}"
+                yield Job(output_dir=folder, trial_seed=trial, hparams_seed=draw, seed=seed, **flags)
+
+
+def _folder_stem(job: Job, overrides: dict[str, Any]) -> str:
+    """Stays the same when the data moves or the sweep grows, so that finished jobs are found again."""
+    defaults = asdict(Job(dataset="", output_dir=Path(), algorithm=""))
+    flags = {k: v for k, v in asdict(job).items() if k not in INCIDENTAL_ARGS and v != defaults[k]}
+    settings = {name: value for name, value in overrides.items() if name not in INCIDENTAL_HPARAMS}
+    digest = hashlib.sha256(json.dumps([flags, settings], sort_keys=True).encode()).hexdigest()[:10]
+    held_out = "_test" + "-".join(map(str, job.test_envs)) if job.test_envs else ""
+    return re.sub(r"[^\w-]+", "-", f"{Path(job.dataset).stem}_{job.algorithm}{held_out}_{digest}")

@@ -1,0 +1,119 @@
+"""Sweep files. Each ``[[experiment]]`` table overrides the top-level keys, and flags override both."""
+
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from asgdro_plugin.errors import UserError, match_name, unknown_name
+from asgdro_plugin.launch.sweep import Experiment
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FILE_ONLY_KEYS = ("output_dir", "slurm", "experiment")
+PATH_KEYS = ("output_dir", "data_dir", "cache_dir")
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    experiments: list[Experiment]
+    output_dir: Path | None
+    slurm: dict[str, Any]
+
+
+def read_settings(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
+    """``flags`` holds the fields of ``Experiment`` that were given on the command line."""
+    top = _checked_keys(_read_toml(file), file, FILE_ONLY_KEYS) if file else {}
+    output_dir, slurm, tables = top.pop("output_dir", None), top.pop("slurm", {}), top.pop("experiment", [{}])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in [*tables, slurm])):
+        raise UserError(
+            f"In {file}, write each experiment under [[experiment]], and Slurm's options under [slurm]."
+        )
+    layered = [_merged(top, _checked_keys(table, file, ())) for table in tables]
+    if len(layered) > 1:
+        layered = _narrowed(layered, flags, file)
+        flags = {key: value for key, value in flags.items() if key not in ("datasets", "algorithms")}
+    experiments = [_validated(_with_flags(values, flags), file) for values in layered]
+    return SweepSettings(experiments, output_dir, slurm)
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise UserError(f"There is no sweep file {file}. Check the path.")
+    content = file.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # It knows the byte-order marks.
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")
+    try:
+        return tomllib.loads(
+            text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+        )
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f"{file} is not valid TOML: {error}. Put text in straight quotes, and a Windows path in single ones."
+        ) from None
+
+
+def _checked_keys(table: Mapping[str, Any], file: Path | None, extra: tuple[str, ...]) -> dict[str, Any]:
+    values = dict(table)
+    for key, value in table.items():
+        if key not in (known := [*Experiment.model_fields, *extra]):
+            raise UserError(
+                f"In {file}: {unknown_name('key', key, known)} Hyperparameters go under hparams or grid."
+            )
+        if key in PATH_KEYS and file:
+            values[key] = file.parent / Path(str(value)).expanduser()
+    return values
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """``hparams`` and ``grid`` are merged by name. A name that ``over`` sets in one leaves the other."""
+    merged = {**base, **over}
+    for key, other in (("hparams", "grid"), ("grid", "hparams")):
+        if all(isinstance(layer.get(name, {}), dict) for layer in (base, over) for name in (key, other)):
+            kept = {
+                name: value for name, value in base.get(key, {}).items() if name not in over.get(other, {})
+            }
+            merged[key] = kept | over.get(key, {})
+    return merged
+
+
+def _with_flags(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    merged = _merged(values, flags)
+    if values.get("grid"):  # Fixing the grid's last axis by a flag must not turn on 20 random draws.
+        merged.setdefault("n_hparams", 1)
+    return merged
+
+
+def _narrowed(
+    layered: list[dict[str, Any]], flags: Mapping[str, Any], file: Path | None
+) -> list[dict[str, Any]]:
+    """Among several experiments, names on the command line choose: each has settings of its own."""
+    for key in {"datasets", "algorithms"} & flags.keys():
+        listed = [getattr(_validated(values, file), key) for values in layered]
+        known = dict.fromkeys(name for names in listed for name in names)
+        wanted = {match_name(f"{key[:-1]} of {file}", name, known) for name in flags[key]}
+        chosen = ([name for name in names if name in wanted] for names in listed)
+        layered = [{**values, key: names} for values, names in zip(layered, chosen, strict=True) if names]
+    return layered
+
+
+def _validated(values: Mapping[str, Any], file: Path | None) -> Experiment:
+    if "datasets" not in values:
+        raise UserError("The sweep names no data set. Give --datasets, or a sweep file that has datasets.")
+    try:
+        return Experiment.model_validate(values)
+    except ValidationError as error:
+        issue = error.errors()[0]
+        place = ".".join(map(str, issue["loc"][:2] if issue["loc"][0] == "grid" else issue["loc"][:1]))
+        source = f"{file} or its flag" if file else "the flag"
+        reason = issue["msg"].replace("Input", "it")
+        raise UserError(f"{place} is {issue['input']!r}: {reason}. Correct {source}.") from None
