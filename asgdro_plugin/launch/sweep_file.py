@@ -58,7 +58,8 @@ def _read_toml(file: Path) -> dict[str, Any]:
         )
     except tomllib.TOMLDecodeError as error:
         raise UserError(
-            f"{file} is not valid TOML: {error}. Put text in straight quotes, and a Windows path in single ones."
+            f"{file} is not valid TOML: {error}. "
+            "Put text in straight quotes, and a Windows path in single ones."
         ) from None
 
 

@@ -5,8 +5,9 @@ import os
 import sys
 from dataclasses import asdict
 from enum import IntEnum
-from pathlib import Path
 from typing import NamedTuple
+
+from pydantic import TypeAdapter
 
 from asgdro_plugin.records.run_folder import FolderBusy, RunFolder
 from asgdro_plugin.records.run_log import logging_to
@@ -68,11 +69,6 @@ def job_command(job: Job) -> list[str]:
     ]
 
 
-def _job_from(text: str) -> Job:
-    values = {name: tuple(v) if isinstance(v, list) else v for name, v in json.loads(text).items()}
-    return Job(**{name: Path(v) if v and name.endswith("_dir") else v for name, v in values.items()})
-
-
 if __name__ == "__main__":
     # On a cluster the same job's last attempt may still be letting go of the folder.
-    raise SystemExit(run_job(_job_from(sys.argv[1]), lock_timeout=30).outcome)
+    raise SystemExit(run_job(TypeAdapter(Job).validate_json(sys.argv[1]), lock_timeout=30).outcome)

@@ -4,9 +4,12 @@ It is a folder of small files that are written whole, never changed, and checksu
 corrupt each other even without a lock, and damage loses only the entries of one file.
 """
 
+import io
 import logging
 import os
 import uuid
+import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -30,6 +33,12 @@ def cache_root(chosen: str | None) -> Path:
     return Path(chosen or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUT
 
 
+def _array(shard: zipfile.ZipFile, name: str) -> Row:
+    """Read whole first: the checksum is verified only at the end, where ``np.load`` may never get."""
+    array: Row = np.load(io.BytesIO(shard.read(f"{name}.npy")))
+    return array
+
+
 class ShardStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -40,14 +49,22 @@ class ShardStore:
         found: dict[bytes, Row] = {}
         for path in sorted(self._shards()):
             try:
-                with path.open("rb") as file, np.load(file) as shard:
-                    stored = shard["keys"].view(f"V{KEY_BYTES}").ravel().tolist()
+                with zipfile.ZipFile(path) as shard:
+                    stored = _array(shard, "keys").view(f"V{KEY_BYTES}").ravel().tolist()
                     hits = [i for i, key in enumerate(stored) if key in keys and key not in found]
                     if hits:
-                        found.update(zip([stored[i] for i in hits], shard["rows"][hits], strict=True))
-            except (FileNotFoundError, PermissionError):
+                        found.update(zip([stored[i] for i in hits], _array(shard, "rows")[hits], strict=True))
+            except OSError:  # It may be sound, and only out of reach.
                 continue
-            except Exception:  # Damage shows as any of several errors.
+            except (
+                zipfile.BadZipFile,
+                EOFError,
+                KeyError,
+                NotImplementedError,
+                RuntimeError,
+                ValueError,
+                zlib.error,
+            ):
                 log.warning("%s is damaged. What it held will be computed again.", path)
                 with suppress(OSError):
                     path.unlink()

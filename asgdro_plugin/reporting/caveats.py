@@ -49,17 +49,18 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     ).items():
         names = own[0].environments
         present = {
-            (run.args["algorithm"], run.trial, run.setting, *sorted(run.args["test_envs"])) for run in own
+            (run.args["algorithm"], run.trial, run.setting, frozenset(run.args["test_envs"])) for run in own
         }
         needed = {
-            (*job[:3], *sorted((job[3], other)))
-            for job in present
-            if len(job) == 4
+            (algorithm, trial, setting, held_out | {other})
+            for algorithm, trial, setting, held_out in present
+            if len(held_out) == 1
             for other in range(len(names))
-            if other != job[3]
         }
         if missing := needed - present:
-            pairs = ", ".join(f"{names[a]}+{names[b]}" for a, b in sorted({job[3:] for job in missing}))
+            pairs = ", ".join(
+                f"{names[a]}+{names[b]}" for a, b in sorted({tuple(sorted(j[3])) for j in missing})
+            )
             algorithms = ", ".join(sorted({job[0] for job in missing}))
             yield (
                 f"{dataset}: leave-one-out selection lacks {len(missing)} runs of {algorithms}, "

@@ -1,7 +1,9 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -12,6 +14,7 @@ from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.methods.clip import embeddings
 from asgdro_plugin.methods.clip.embeddings import Embedder
 from asgdro_plugin.models.clip.frozen import FrozenClip
+from asgdro_plugin.records.shard_store import ShardStore
 from tests.clip.tiny import write_clip
 from tests.support import python, write_image
 
@@ -120,3 +123,16 @@ def test_jobs_that_start_together_share_the_work(embed, paths, tiny_clip, tmp_pa
     assert "".join(outputs).count("encoding") == 1
     assert outputs[0].split()[-1] == outputs[1].split()[-1]
     assert embed(paths) == 0
+
+
+def test_no_flipped_bit_gives_a_wrong_row(tmp_path):
+    store, rows = ShardStore(tmp_path), {bytes([i]) * 16: np.full(512, i, "float32") for i in range(20)}
+    store.write(rows)
+    (shard,) = tmp_path.iterdir()
+    whole = shard.read_bytes()
+    header = whole.rindex(b"\x93NUMPY")
+    for place, bit in product(
+        [*range(header - 50, header + 128), *range(len(whole) - 130, len(whole))], range(8)
+    ):
+        shard.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+        assert all(np.array_equal(row, rows[key]) for key, row in store.read(rows.keys()).items())

@@ -125,11 +125,12 @@ def test_c2_openai_weights_have_quick_gelu_by_name_and_from_a_file(small_vit_b_1
     backbone = f"ViT-B-16:{tmp_path / 'saved.safetensors'}"
     with pytest.raises(UserError, match="which activation"):
         build(backbone)
+    assert build(backbone.replace(":", ":openai:", 1)).clip.encoder_key == named.clip.encoder_key
     reloaded, other = (build(backbone, clip_quick_gelu=choice) for choice in (True, False))
     reloaded.load_state_dict(named.state_dict())
     assert list(map(activation_at_minus_one, [named, reloaded, other])) == [-0.1542, -0.1542, -0.1587]
     assert torch.equal(named(images), reloaded(images))
-    with pytest.raises(UserError, match="another activation"):
+    with pytest.raises(UserError, match="activation or preprocessing"):
         other.load_state_dict(named.state_dict())
 
 
@@ -219,7 +220,7 @@ def test_a_checkpoint_of_format_1_loads(tmp_path):
 def test_random_weights_only_when_asked_and_always_the_same(tmp_path):
     folder = write_clip(tmp_path)
     (tmp_path / "open_clip_model.safetensors").unlink()
-    with pytest.raises(UserError, match=r"Cannot load the clip_backbone.*local path"):
+    with pytest.raises(UserError, match="one file of weights, but has none"):
         build(folder)
     first, second = (FrozenClip(Hparams(clip_backbone=folder, pretrained=False)) for _ in range(2))
     assert first.encoder_key == second.encoder_key
@@ -264,3 +265,29 @@ def test_bad_backbones(backbone, message):
 def test_bad_class_names(tiny_clip, names, message):
     with pytest.raises(UserError, match=message):
         build(tiny_clip, class_names=names)
+
+
+def test_several_files_of_weights_are_not_guessed_among(tiny_clip, tmp_path):
+    folder = shutil.copytree(tiny_clip, tmp_path / "epochs")
+    shutil.copy(
+        (folder / "open_clip_model.safetensors").rename(folder / "1.safetensors"), folder / "9.safetensors"
+    )
+    with pytest.raises(UserError, match=r"has 1\.safetensors, 9\.safetensors"):
+        build(folder)
+    assert build(folder / "9.safetensors").clip.encoder_key == build(tiny_clip).clip.encoder_key
+
+
+@pytest.mark.parametrize("change", [{"preprocess": {"mean": [0.5] * 3}}, {"text_cfg": {**TEXT, "heads": 4}}])
+def test_the_same_weights_used_differently_are_another_clip(tiny_clip, tmp_path, change):
+    with pytest.raises(UserError, match="other CLIP weights"):
+        build(write_clip(tmp_path, **change)).load_state_dict(build(tiny_clip).state_dict())
+
+
+def test_what_predict_takes(tiny_clip):
+    method, picture = build(tiny_clip, "CLIP"), Image.new("RGB", (20, 20), "red")
+    assert torch.equal(method(picture), method(method.clip.preprocess(picture)))
+    for wrong in (["a.png"], torch.zeros(2, 5), torch.zeros(1, 3, 16, 16, dtype=torch.uint8)):
+        with pytest.raises(UserError, match="CLIP cannot take"):
+            method(wrong)
+    with pytest.raises(UserError, match="mislabel"):
+        build(tiny_clip, class_names=list(reversed(NAMES)))

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -21,7 +22,9 @@ def test_submitit_requeues_a_preempted_job_and_it_resumes(asgdro, tmp_path):
     )
     try:
         wait_until(folder.last_checkpoint.exists)
-        handle._process.send_signal(signal.SIGUSR2)
+        os.kill(
+            int(run(["pgrep", "-P", handle.job_id]).stdout), signal.SIGUSR2
+        )  # The task, under its controller.
         wait_until(lambda: folder.is_done)
         assert handle.result() == 0
     finally:

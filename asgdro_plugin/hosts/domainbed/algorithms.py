@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.preflight import check_names
-from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
+from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly, warn_once
 from asgdro_plugin.hparams import checked, draw
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.methods.spec import MethodSpec
@@ -82,6 +82,10 @@ class Adapter(nn.Module):
     def update(self, minibatches: Sequence[tuple[Tensor, Tensor]], unlabeled: Any = None) -> dict[str, float]:
         """Returns ``loss``, ``skipped`` (0 or 1) and, with group weights, ``q0``, ``q1``, ..."""
         inputs, targets = zip(*minibatches, strict=True)
+        if self.spec.uses_clip and inputs[0].ndim > 2:
+            warn_once(
+                f"{self.spec.name} got images, not cached embeddings. They must come from clip.preprocess."
+            )
         domains = torch.repeat_interleave(torch.tensor([len(labels) for labels in targets]))
         result = vars(self)["method"].update(torch.cat(inputs), torch.cat(targets), domains)
         loss, *weights = torch.cat([result.loss[None], result.group_weights]).tolist()

@@ -8,15 +8,18 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, TensorDataset
 
 from asgdro_plugin.data.digits import DIGIT_NAMES
+from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.wilds.folders import InputPaths
 from asgdro_plugin.data.wilds.loading import class_names_of
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import checked
 from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.methods.clip.inputs import class_words
 from asgdro_plugin.models.clip.frozen import FrozenClip
 
 CLASS_NAMES = {"DebugDigits": DIGIT_NAMES, "RotatedMNIST": DIGIT_NAMES, "ColoredMNIST": ("5-9", "0-4")}
+_found_names: list[list[str]] = []  # Unlike a user's, these give way when the dict meets another data set.
 
 
 def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
@@ -30,7 +33,12 @@ def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
     if names:
         dataset.num_classes = len(names)
         # The host passes this very dict to the algorithm, and saves it with the model.
-        hparams["class_names"] = hparams.get("class_names") or list(names)
+        if hparams.get("class_names") is None or any(
+            hparams["class_names"] is found for found in _found_names
+        ):
+            hparams["class_names"] = list(names)
+            _found_names.append(hparams["class_names"])
+        class_words(Task((), tuple(names), (), None), checked(hparams))
 
 
 def _class_names(dataset: Any) -> Sequence[str]:

@@ -33,6 +33,13 @@ def extend(module: ModuleType) -> None:
         if isinstance(dataset, type) and issubclass(dataset, base) and getattr(dataset, "ENVIRONMENTS", None):
             _watch_constructor(module, dataset)
 
+    def watch_later_subclass(dataset: type, /, **options: Any) -> None:
+        super(base, dataset).__init_subclass__(**options)
+        _watch_constructor(module, dataset)
+
+    if "__init_subclass__" not in vars(base):
+        base.__init_subclass__ = classmethod(watch_later_subclass)
+
 
 class DebugDigits:
     """The digits that scikit-learn ships, rotated by another angle in each environment."""
@@ -59,8 +66,8 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
 
     @wraps(hosts_own)
     def initialise(self: Any, *arguments: Any, **named: Any) -> None:
-        given = dict(zip(("root", "test_envs", "hparams"), arguments, strict=False)) | named
-        hparams = given.get("hparams")
+        given = dict(zip(("root", "test_envs"), arguments, strict=False)) | named
+        hparams = named.get("hparams", arguments[-1] if arguments else None)
         try:
             hosts_own(self, *arguments, **named)
         except (FileNotFoundError, NotADirectoryError, TypeError):

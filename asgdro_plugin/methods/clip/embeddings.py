@@ -66,7 +66,8 @@ class Embedder:
     def __init__(self, clip: FrozenClip, hparams: Hparams) -> None:
         self._clip, self._workers = clip, hparams.num_workers
         root = cache_root(hparams.cache_dir)
-        self._embeddings = ShardStore(root / "embeddings" / clip.encoder_key)
+        precision = str(next(clip.model.visual.parameters()).dtype).removeprefix("torch.")
+        self._embeddings = ShardStore(root / "embeddings" / f"{clip.encoder_key}-{precision}")
         self._file_hashes = ShardStore(root / "files")
 
     def of_files(self, paths: Sequence[str]) -> Tensor:
@@ -84,16 +85,25 @@ class Embedder:
     def _content_keys(self, paths: Sequence[str]) -> list[bytes]:
         stamps = [_stamp(path) for path in paths]
         known = self._file_hashes.read(set(stamps))
-        unread = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in known}
-        hashed = {}
-        with progress.task("Reading images", len(unread)) as advance:
-            for stamp, path in unread.items():
-                with reading(path):
-                    hashed[stamp] = np.frombuffer(_key(Path(path).read_bytes()), np.uint8)
-                advance(1)
-        self._file_hashes.write(hashed)
-        known |= hashed
+        if not known.keys() >= set(stamps):
+            with self._file_hashes.filling():
+                known |= self._file_hashes.read(set(stamps) - known.keys())
+                known |= self._hash(
+                    {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in known}
+                )
         return [known[stamp].tobytes() for stamp in stamps]
+
+    def _hash(self, path_of: dict[bytes, str]) -> dict[bytes, Row]:
+        hashed = {}
+        with progress.task("Reading images", len(path_of)) as advance:
+            try:
+                for stamp, path in path_of.items():
+                    with reading(path):
+                        hashed[stamp] = np.frombuffer(_key(Path(path).read_bytes()), np.uint8)
+                    advance(1)
+            finally:
+                self._file_hashes.write(hashed)
+        return hashed
 
     def _embedded(self, keys: Sequence[bytes], source: Source, workers: int | None) -> Tensor:
         row_of = {key: row for row, key in enumerate(keys)}
@@ -112,7 +122,11 @@ class Embedder:
         encoded: dict[bytes, Row] = {}
         unsaved: dict[bytes, Row] = {}
         saved_at = time.monotonic()
-        with progress.task("Encoding images", len(split)) as advance:
+        # TF32 would make an entry depend on the GPU that filled it.
+        with (
+            progress.task("Encoding images", len(split)) as advance,
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
             try:
                 for batch in load_batches(
                     split, order, order.numbers, seed=0, workers=workers, device=device

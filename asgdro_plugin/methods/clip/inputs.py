@@ -25,6 +25,10 @@ def class_words(task: Task, hparams: Hparams) -> list[str]:
             f"class_names has {len(names)} names, but the data set has {len(task.class_names)} classes. "
             "Give one for each, in the order of the labels."
         )
+    if sorted(names) == sorted(task.class_names) and tuple(names) != task.class_names:
+        raise UserError(
+            f"class_names would mislabel the classes. Their order is: {', '.join(task.class_names)}."
+        )
     if not hparams.class_names and all(name.isdigit() for name in names):
         log.warning("The classes have numbers for names, and CLIP will look for those. Set class_names.")
     return [" ".join(name.replace("_", " ").split()) for name in names]

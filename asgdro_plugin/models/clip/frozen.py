@@ -15,11 +15,11 @@ from torchvision.transforms import functional as image_ops
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.models.clip.loading import load_open_clip
+from asgdro_plugin.models.clip.loading import PREPROCESSING, load_open_clip
 
 
 class FrozenClip(nn.Module):
-    """Its state is only ``identity``, a hash of the weights and activation, which loading verifies."""
+    """Its state is only ``identity``, a hash of the weights and how they are used, which loading verifies."""
 
     identity: Tensor
     model: Any
@@ -32,7 +32,7 @@ class FrozenClip(nn.Module):
         self.embedding_size: int = config["embed_dim"]
         self._pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
         self.preprocess: Callable[[Image.Image], Tensor] = image_transform_v2(self._pixels, is_train=False)
-        digest = _digest(model)
+        digest = _digest(model, self._pixels)
         self.register_buffer("identity", torch.tensor(list(digest), dtype=torch.uint8))
         encoder = json.dumps([digest.hex(), config["vision_cfg"], vars(self._pixels)], sort_keys=True)
         self.encoder_key = hashlib.sha256(encoder.encode()).hexdigest()[:32]
@@ -56,14 +56,32 @@ class FrozenClip(nn.Module):
         )
         return normalised
 
-    def embed(self, inputs: Tensor | Sequence[Image.Image]) -> Tensor:
+    def embed(self, inputs: Tensor | Image.Image | Sequence[Image.Image]) -> Tensor:
         """Unnormalised embeddings of pictures or of preprocessed images. Embeddings pass through."""
         weight = next(self.model.visual.parameters())
-        images = inputs if isinstance(inputs, Tensor) else torch.stack([self.preprocess(p) for p in inputs])
-        if images.ndim != 2:
+        images = self._as_batch(inputs)
+        if images.ndim == 4:
             with torch.no_grad():
                 images = self.model.encode_image(self._fitted(images).to(weight))
         return images.to(torch.promote_types(weight.dtype, torch.float32))
+
+    def _as_batch(self, inputs: Any) -> Tensor:
+        pictures = [inputs] if isinstance(inputs, Image.Image) else inputs
+        if isinstance(pictures, Sequence) and pictures and all(isinstance(p, Image.Image) for p in pictures):
+            return torch.stack([self.preprocess(picture) for picture in pictures])
+        if isinstance(inputs, Tensor) and inputs.is_floating_point():
+            batch = inputs[None] if inputs.ndim == 3 else inputs
+            if (batch.ndim, *batch.shape[1:2]) in ((4, 3), (2, self.embedding_size)):
+                return batch
+        found = (
+            f"{inputs.dtype} of shape {tuple(inputs.shape)}"
+            if isinstance(inputs, Tensor)
+            else type(inputs).__name__
+        )
+        raise UserError(
+            f"CLIP cannot take {found}. Pass PIL pictures, images from clip.preprocess, "
+            f"or embeddings of width {self.embedding_size}."
+        )
 
     def _fitted(self, images: Tensor) -> Tensor:
         size = list(self._pixels.input_size[1:])
@@ -83,16 +101,18 @@ class FrozenClip(nn.Module):
         saved = state.get(f"{prefix}identity")
         if saved is not None and not torch.equal(saved.cpu(), self.identity.cpu()):
             raise UserError(
-                "This checkpoint was trained with other CLIP weights or another activation than "
+                "This checkpoint was trained with other CLIP weights, activation or preprocessing than "
                 f"{self.name!r} has here. "
                 "Use the clip_backbone, pretrained and clip_quick_gelu that it was trained with."
             )
         super()._load_from_state_dict(*arguments)
 
 
-def _digest(model: nn.Module) -> bytes:
+def _digest(model: nn.Module, pixels: Any) -> bytes:
     uses_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in model.modules())
-    digest = hashlib.sha256(bytes([uses_quick_gelu]))
+    heads = {getattr(module, "num_heads", 0) for module in model.modules()}
+    preprocessing = [pixels.input_size, *(getattr(pixels, key) for key in PREPROCESSING)]
+    digest = hashlib.sha256(json.dumps([uses_quick_gelu, sorted(heads), preprocessing]).encode())
     for name, tensor in sorted(model.state_dict().items()):
         digest.update(name.encode())
         digest.update(tensor.contiguous().numpy())

@@ -1,6 +1,8 @@
 """From ``clip_backbone`` to an open_clip model with the right weights and activation."""
 
 import logging
+import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.hub import loading_weights
 
 CONFIG_FILE = "open_clip_config.json"
+PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
+OPENAI_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -28,7 +32,7 @@ def load_open_clip(hparams: Hparams) -> tuple[Any, Any, dict[str, Any]]:
     """The model in float32, its tokenizer and its configuration."""
     name = hparams.clip_backbone
     with loading_weights("clip_backbone", name):
-        source = _parse(name)
+        source = _parse(name, needs_weights=hparams.pretrained)
         if source.architecture.startswith("hf-hub:") and not hparams.pretrained:
             raise UserError(
                 "With pretrained false nothing is downloaded. Name an architecture, such as ViT-B-16."
@@ -39,25 +43,36 @@ def load_open_clip(hparams: Hparams) -> tuple[Any, Any, dict[str, Any]]:
         return model.eval().requires_grad_(False), open_clip.get_tokenizer(source.architecture), config
 
 
-def _parse(name: str) -> _Source:
+def _parse(name: str, *, needs_weights: bool) -> _Source:
     known = open_clip.list_models()
     path = Path(name.removeprefix("local-dir:")).expanduser()
     head, _, tail = name.partition(":")
     architecture = head.replace("/", "-").replace("@", "-").removesuffix("px")  # OpenAI's ViT-L/14@336px
     if architecture.lower() in map(str.lower, known):
         architecture = match_name("CLIP architecture", architecture, known)
-        if _looks_like_path(tail):
-            return _Source(architecture, file=_existing(Path(tail).expanduser()))
-        tags = open_clip.list_pretrained_tags_by_model(architecture)
-        return _Source(architecture, match_name(f"tag of {architecture}", tail, tags) if tail else "openai")
+        tag, _, after = tail.partition(":")
+        tag, place = (tag, after) if re.fullmatch(r"[\w-]{2,}", tag) else ("", tail)
+        file = _weights_at(Path(place).expanduser()) if place else None
+        if tag:
+            tag = match_name(
+                f"tag of {architecture}", tag, open_clip.list_pretrained_tags_by_model(architecture)
+            )
+        return _Source(architecture, tag or (None if file else "openai"), file)
     if path.is_dir():
-        return _Source(f"local-dir:{path}")
+        if not (path / CONFIG_FILE).is_file():
+            raise UserError(
+                f"{path} has no {CONFIG_FILE}. Use a folder in open_clip's format, not transformers', "
+                f"or write the architecture and tag in front, as in ViT-B-16:openai:{path}."
+            )
+        return _Source(f"local-dir:{path}", file=_weights_at(path) if needs_weights else None)
     if path.is_file() or _looks_like_path(name):
-        if (_existing(path).parent / CONFIG_FILE).is_file():
+        if (_weights_at(path).parent / CONFIG_FILE).is_file():
             return _Source(f"local-dir:{path.parent}", file=path)
         if path.stem in known:
             return _Source(path.stem, file=path)
-        raise UserError(f"Cannot tell the architecture of {path}. Write it in front, as in ViT-B-16:{path}.")
+        raise UserError(
+            f"Cannot tell the architecture of {path}. Write it in front, as in ViT-B-16:openai:{path}."
+        )
     if "/" in name and not name.lower().startswith(("vit-", "rn")):
         return _Source(f"hf-hub:{name.removeprefix('hf-hub:')}")
     guess = closest(architecture, known)
@@ -72,9 +87,26 @@ def _looks_like_path(text: str) -> bool:
     return text.startswith((".", "/", "~", "local-dir:")) or text.endswith(WEIGHT_SUFFIXES)
 
 
-def _existing(path: Path) -> Path:
+def _weights_at(path: Path) -> Path:
+    """The file itself, or a folder's only weights."""
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if file.suffix in WEIGHT_SUFFIXES)
+        standard = [file for file in files if file.name.startswith("open_clip_")]  # One model in two formats.
+        if not standard and len(files) != 1:
+            found = ", ".join(file.name for file in files) or "none"
+            raise UserError(
+                f"{path} must hold one file of weights, but has {found}. Name the file in clip_backbone."
+            )
+        path = (standard or files)[0]
     if not path.is_file():
         raise UserError(f"clip_backbone names {path}, but nothing is there. Check the path.")
+    if path.suffix != ".safetensors" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("constants.pkl") for name in archive.namelist()):
+                raise UserError(
+                    f"{path} is a TorchScript program, which open_clip does not read. Download the same "
+                    f"weights from the Hugging Face Hub, such as {OPENAI_REPOSITORY}, and name that folder."
+                )
     return path
 
 
@@ -99,18 +131,27 @@ def _require_causal_text(name: str, config: dict[str, Any]) -> None:
         )
 
 
+def _require_one_reading(source: _Source, hparams: Hparams) -> None:
+    """A bare file records neither activation nor preprocessing, and tags may differ in both."""
+    tags = open_clip.list_pretrained_tags_by_model(source.architecture)
+    published = [open_clip.get_pretrained_cfg(source.architecture, tag) for tag in tags]
+    keys = (*PREPROCESSING, *(["quick_gelu"] if hparams.clip_quick_gelu is None else []))
+    if differing := [key for key in keys if len({repr(each.get(key) or None) for each in published}) > 1]:
+        raise UserError(
+            f"{source.file} does not say which activation or preprocessing it was trained with "
+            f"({', '.join(differing)}). Add the tag that it comes from: "
+            f"{source.architecture}:TAG:{source.file}, with one of {', '.join(tags)}."
+        )
+
+
 def _create(source: _Source, config: dict[str, Any], hparams: Hparams) -> Any:
     published = open_clip.get_pretrained_cfg(source.architecture, source.tag) if source.tag else {}
     if hparams.pretrained and source.tag and not published:
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(source.architecture)) or "none"
         raise UserError(f"OpenAI has no {source.architecture}. Add a tag after a colon; it has: {tags}.")
     quick_gelu = bool(config.get("quick_gelu") or published.get("quick_gelu"))
-    has_twin = f"{source.architecture}-quickgelu" in open_clip.list_models()
-    if hparams.pretrained and source.file and has_twin and hparams.clip_quick_gelu is None:
-        raise UserError(
-            f"{source.file} does not say which activation its weights were trained with. "
-            "Set \"clip_quick_gelu\": true for OpenAI's and MetaCLIP's weights, or false for LAION's."
-        )
+    if hparams.pretrained and source.file and not source.tag:
+        _require_one_reading(source, hparams)
     fetches = hparams.pretrained and source.file is None
     logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.
     try:
@@ -123,6 +164,7 @@ def _create(source: _Source, config: dict[str, Any], hparams: Hparams) -> Any:
                 load_weights=fetches,
                 require_pretrained=fetches,
                 force_quick_gelu=quick_gelu,
+                force_preprocess_cfg={key: published[key] for key in PREPROCESSING if key in published},
                 quick_gelu=quick_gelu if hparams.clip_quick_gelu is None else hparams.clip_quick_gelu,
             )
         if hparams.pretrained and source.file:
