@@ -31,7 +31,9 @@ OTHER_NAMES = {
     "dropout": "resnet_dropout",
     "wd": "weight_decay",
 }
-INCIDENTAL_HPARAMS = frozenset({"num_workers", "max_groups", "cache_dir", "text_checkpointing"})
+INCIDENTAL_HPARAMS = frozenset(
+    {"num_workers", "max_groups", "max_rows", "max_megapixels", "cache_dir", "text_checkpointing"}
+)
 """These leave a run's results alone."""
 
 
@@ -49,6 +51,10 @@ class Hparams(BaseModel):
     micro_batch: PositiveInt | None = None
     max_grad_norm: PositiveFloat | None = None
     max_groups: PositiveInt = 100_000
+
+    # LISA
+    lisa_alpha: PositiveFloat = 2.0
+    lisa_same_label: float = Field(0.5, ge=0, le=1)
 
     # The optimiser
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
@@ -93,6 +99,9 @@ class Hparams(BaseModel):
     distinct_groups: bool = True
     class_balanced: bool = False
     data_augmentation: bool = True
+    box_agreement: float = Field(0.95, ge=0, le=1)
+    max_rows: PositiveInt = 20_000_000
+    max_megapixels: PositiveFloat = 200
     num_workers: NonNegativeInt | None = None
 
     @field_validator("*", mode="before")

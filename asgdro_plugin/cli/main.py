@@ -18,6 +18,8 @@ COMMANDS: Commands = {
     "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
     "sweep": ("asgdro_plugin.cli.sweep:main", "Run many jobs, here or on Slurm; launching again resumes"),
     "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
+    "inspect": ("asgdro_plugin.cli.inspect:main", "Show a data set's classes, splits and groups"),
+    "predict": ("asgdro_plugin.cli.predict:main", "Predict with a run's model, as CSV"),
     "wilds": ("asgdro_plugin.cli.wilds:main", "Leaderboard files, and WILDS' own trainer with ASGDRO added"),
     "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
 }

@@ -12,6 +12,7 @@ from tyro.conf import Positional
 
 from asgdro_plugin.cli.main import dispatch
 from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.training.job import Job
 
@@ -35,7 +36,7 @@ def main(program: str, arguments: Sequence[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(Columns):
     """A sweep, from DomainBed's flags or a TOML file. Flags override the file."""
 
     file: Positional[Path | None] = None

@@ -1,8 +1,10 @@
 """Finding the files of a data set laid out as ``folder/domain/class/image``. It needs no torch."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from asgdro_plugin.data.pictures import IMAGE_SUFFIXES
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 
@@ -13,6 +15,18 @@ def is_hidden(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[str]:
     return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name))
+
+
+def images_under(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
+    """In the order of torchvision's ``ImageFolder``, on which the host's splits depend."""
+    listing = []
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children[:] = [child for child in children if not is_hidden(child)]
+        listing.append((parent, sorted(names)))
+    for parent, names in sorted(listing):
+        for name in names:
+            if name.lower().endswith(suffixes) and not is_hidden(name):
+                yield f"{parent}{os.sep}{name}"
 
 
 def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:

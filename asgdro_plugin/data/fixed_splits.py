@@ -3,10 +3,24 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Split, Task
+from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
 from asgdro_plugin.data.metrics import group_accuracies
+
+
+def splits_by_name(
+    names: Sequence[str], split_of: Rows, targets: Tensor, groups: Tensor, plain: Source, augmented: Source
+) -> dict[str, Split]:
+    """The splits that have examples. ``split_of`` holds each row's position in ``names``."""
+    rows_of = {name: np.flatnonzero(split_of == number) for number, name in enumerate(names)}
+    return {
+        name: Split(augmented if name == "train" else plain, rows, targets[rows], groups[rows])
+        for name, rows in rows_of.items()
+        if len(rows)
+    }
 
 
 def with_fixed_splits(

@@ -30,7 +30,7 @@ class Task:
 
     @property
     def is_text(self) -> bool:
-        return self.preprocessing == "text"
+        return self.preprocessing in ("text", "text_pairs")
 
     @property
     def is_regression(self) -> bool:
@@ -81,3 +81,7 @@ class GroupedData:
     environments: tuple[str, ...] | None = None
     headline: tuple[str, ...] = ("acc", "worst_group_acc")
     """The metrics that a report's table shows, for fixed splits."""
+    split_csv: str | None = None
+    """A split that we made, to be saved with the run."""
+    every_group: Callable[[], tuple[Rows, list[str]]] | None = None
+    """Each row's group and the groups' names, where some groups are unknown to training."""

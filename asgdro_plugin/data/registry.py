@@ -1,5 +1,10 @@
 """Every data set that the runner knows by name, with its default hyperparameters."""
 
+from pathlib import Path
+
+from asgdro_plugin.data.benchmarks import specs as benchmarks
+from asgdro_plugin.data.own.columns import Columns
+from asgdro_plugin.data.own.specs import spec_for
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES
 from asgdro_plugin.errors import UserError, match_name
@@ -16,7 +21,7 @@ _SMALL_IMAGES = {
     "weight_decay": Choice(0.0),
     "batch_size": power_of_two(64, 3, 9),
 }
-LARGE_IMAGES = {
+_LARGE_IMAGES = {
     **_ANY_DOMAINS,
     **fixed(resnet18=False, resnet50_augmix=True),
     "lr": power_of_ten(5e-5, -5, -3.5),
@@ -31,7 +36,7 @@ def _image_domains(
     return DatasetSpec(
         name,
         "asgdro_plugin.data.domain_folders:load",
-        {**LARGE_IMAGES, **space},
+        {**_LARGE_IMAGES, **space},
         environments=tuple(environments.split()),
         folder=folder,
         checker="asgdro_plugin.data.domain_layout:locate",
@@ -67,11 +72,21 @@ _SPECS = [
         batch_size=power_of_two(32, 3, 5),
     ),
 ]
-_SPECS += [recipe.as_dataset() for recipe in RECIPES.values()]
+_SPECS += [*benchmarks.SPECS, *(recipe.as_dataset() for recipe in RECIPES.values())]
 DATASETS = {spec.name: spec for spec in _SPECS}
 
 
-def find_dataset(name: str) -> DatasetSpec:
+def find_dataset(name: str, columns: Columns | None = None) -> DatasetSpec:
+    """A known name comes first, so a folder called PACS must be written ./PACS."""
+    name = "MetaShift1" if name.lower() == "metashift" else name
+    path = Path(name).expanduser()
+    if name.strip().lower() not in map(str.lower, [*DATASETS, *ONLY_IN_RUN_EXPT]):
+        if name and path.exists():
+            return spec_for(
+                path.resolve() if path.is_dir() else path.parent.resolve() / path.name, columns or Columns()
+            )
+        if path.suffix or path.name != name:
+            raise UserError(f"There is no table or folder at {name}. Check the path.")
     if task := ONLY_IN_RUN_EXPT.get(name.lower()):
         raise UserError(
             f"{name.lower()} is {task}, which our runner does not train. Use WILDS' own trainer: "

@@ -6,6 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.hparams import Hparams, Space
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class DataRequest:
     groupby: tuple[str, ...] | None = None
     fold: str | None = None
     download: bool = False
+    columns: Columns = field(default_factory=Columns)
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,15 @@ class DatasetSpec:
     steps: int = 5001
     checkpoint_freq: int = 100
     """With ``steps``, the length of a run where ``epochs`` is not set."""
-
+    min_steps: int = 0
+    """The default number of epochs grows until a run is this long."""
     checker: str | None = None
     """``module:function`` for a quick look at the data folder. It takes this entry and the folder."""
+
+    @property
+    def is_table(self) -> bool:
+        """A table may be grouped by any columns, and has no default beyond its column of groups."""
+        return self.groupby == ()
 
     def check(self, data_dir: Path | None) -> None:
         if self.checker:

@@ -1,17 +1,20 @@
 """Image preprocessing, by the name that a run's checkpoints record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchvision import transforms
 
-from asgdro_plugin.data.images import Transform
+from asgdro_plugin.data.images import ImageFiles, Transform
+from asgdro_plugin.data.pictures import Decoder
+from asgdro_plugin.hparams import Hparams
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 CELEBA_WIDTH = 178
+DEFAULT_IMAGE_SIZE = 224
 
 
 def _normalised(*steps: Any) -> list[Any]:
@@ -56,15 +59,50 @@ def _standardised(image: Tensor) -> Tensor:
     return (image - mean) / torch.where(deviation == 0, 1, deviation)
 
 
+def _own(size: int, augment: bool) -> list[Any]:
+    """No flips or colour changes: in a user's data they may change the class."""
+    return (
+        _normalised(transforms.RandomResizedCrop(size, scale=(0.7, 1.0)))
+        if augment
+        else _resize(size, augment)
+    )
+
+
+def _unit(size: int, augment: bool) -> list[Any]:
+    """Like the data sets that are held in memory: values in [0, 1]."""
+    return [transforms.Resize((size, size)), transforms.ToTensor()]
+
+
 _STEPS: dict[str, Callable[[int, bool], list[Any]]] = {
     "domainbed": _domainbed,
     "resize": _resize,
     "centre_crop": _centre_crop,
     "celebA": _celeba,
     "rxrx1": _rxrx1,
+    "own": _own,
+    "unit": _unit,
 }
 
 
 def image_transform(name: str, size: int, *, augment: bool) -> Transform:
     transform: Transform = transforms.Compose(_STEPS[name](size, augment))
     return transform
+
+
+def image_sources(
+    paths: Sequence[str],
+    name: str,
+    hparams: Hparams,
+    decoder: Decoder | None = None,
+    opener: Callable[[int], Any] | None = None,
+) -> tuple[ImageFiles, ImageFiles]:
+    """The files for evaluation, and for training."""
+    size, decoder = (
+        hparams.image_size or DEFAULT_IMAGE_SIZE,
+        decoder or Decoder(max_megapixels=hparams.max_megapixels),
+    )
+    plain, augmented = (
+        ImageFiles(paths, image_transform(name, size, augment=augment), decoder, opener)
+        for augment in (False, hparams.data_augmentation)
+    )
+    return plain, augmented

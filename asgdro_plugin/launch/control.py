@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from asgdro_plugin.data.registry import find_dataset
+from asgdro_plugin.data.own.manifest import read_manifest
 from asgdro_plugin.launch import slurm
 from asgdro_plugin.launch.local import run_locally
 from asgdro_plugin.launch.resources import Slot
 from asgdro_plugin.launch.worker import Ending, Outcome, job_command
 from asgdro_plugin.records.run_folder import SLURM_LOGS, FolderBusy, RunFolder, tail_of
 from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import plan
 
 log = logging.getLogger(__name__)
 State = Literal["done", "running", "queued", "failed", "incomplete", "not started"]
@@ -49,8 +50,11 @@ def summary(states: Mapping[Path, State]) -> str:
 
 def check_data(jobs: Sequence[Job]) -> None:
     """A missing or misshapen data folder is refused once, before any job starts."""
-    for name, data_dir in {(job.dataset, job.data_dir) for job in jobs if not job.download}:
-        find_dataset(name).check(data_dir and data_dir.expanduser())
+    for job in {(job.dataset, job.data_dir, job.groupby): job for job in jobs if not job.download}.values():
+        checked = plan(job)
+        checked.dataset.check(checked.job.data_dir)
+        if checked.dataset.is_table:
+            read_manifest(Path(checked.dataset.name), checked.request).check_files_exist()
 
 
 @dataclass

@@ -57,7 +57,7 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot], on_end: Callable[[Jo
 def _context(jobs: Sequence[Job]) -> Any:
     if not sys.platform.startswith("linux"):  # Elsewhere these libraries are not safe to fork.
         return multiprocessing.get_context("spawn")
-    entries = [find_dataset(name).loader for name in {job.dataset for job in jobs}]
+    entries = [find_dataset(name, job).loader for name, job in {job.dataset: job for job in jobs}.items()]
     entries += [find_method(name).implementation for name in {job.algorithm for job in jobs}]
     modules = [__name__, "asgdro_plugin.training.loop", "torch._dynamo", "timm"]  # Optimisers import dynamo.
     context = multiprocessing.get_context("forkserver")

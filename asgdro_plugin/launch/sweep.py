@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
@@ -26,7 +27,7 @@ MAX_JOBS = 100_000
 DEFAULT_DRAWS = 20
 _OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _PASSED_TO_JOBS = {"data_dir", "steps", "checkpoint_freq", "holdout_fraction", "groupby", "download"}
-_PASSED_TO_JOBS |= {"skip_model_save", "cache_dir"}
+_PASSED_TO_JOBS |= {"skip_model_save", "cache_dir", *Columns.__dataclass_fields__}
 
 
 class Experiment(BaseModel):
@@ -51,6 +52,11 @@ class Experiment(BaseModel):
     download: bool = False
     skip_model_save: bool = False
     cache_dir: Path | None = None
+    path_column: str | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
 
     def draws(self) -> range:
         draws = range(self.n_hparams_from, self.n_hparams or (1 if self.grid else DEFAULT_DRAWS))
@@ -72,7 +78,12 @@ class Experiment(BaseModel):
         return {name: values for name, values in self.grid.items() if name not in method.unused_hparams}
 
     def pairs(self) -> list[tuple[DatasetSpec, MethodSpec]]:
-        return list(product(map(find_dataset, self.datasets), map(find_method, self.algorithms)))
+        columns = Columns(**self.model_dump(include=set(Columns.__dataclass_fields__)))
+        return list(
+            product(
+                (find_dataset(name, columns) for name in self.datasets), map(find_method, self.algorithms)
+            )
+        )
 
     def count(self) -> int:
         per_draw = (len(self.held_out(d)) * prod(map(len, self.axes(m).values())) for d, m in self.pairs())

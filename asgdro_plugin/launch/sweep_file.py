@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError, match_name, unknown_name
 from asgdro_plugin.launch.sweep import Experiment
 
@@ -72,7 +73,15 @@ def _checked_keys(table: Mapping[str, Any], file: Path | None, extra: tuple[str,
             )
         if key in PATH_KEYS and file:
             values[key] = file.parent / Path(str(value)).expanduser()
+        if key == "datasets" and file:
+            values[key] = [_beside(file, name) for name in (value if isinstance(value, list) else [value])]
     return values
+
+
+def _beside(file: Path, dataset: Any) -> Any:
+    """A user's own data is relative to the file, like its other paths."""
+    is_path = isinstance(dataset, str) and dataset.lower() not in map(str.lower, DATASETS)
+    return str(file.parent / dataset) if is_path and (file.parent / dataset).exists() else dataset
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

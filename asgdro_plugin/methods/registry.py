@@ -7,6 +7,7 @@ from asgdro_plugin.methods.spec import MethodSpec
 _SUPERVISED = "asgdro_plugin.methods.supervised:Supervised"
 _RHO = {"rho": one_of(0.2, 0.05, 0.2, 0.5, 0.8)}
 _ETA = {"groupdro_eta": power_of_ten(0.01, -3, -1)}
+_MIXING = {**fixed(lisa_alpha=2.0), "lisa_same_label": one_of(0.5, 0.0, 0.5, 1.0)}
 
 _DPLCLIP = "asgdro_plugin.methods.clip.dplclip:DomainPrompts"
 _CLIP = fixed(clip_backbone="ViT-B-16", pretrained=True)
@@ -27,6 +28,7 @@ _SPECS = [
     MethodSpec("ASAM", _SUPERVISED, _RHO, perturbs=True),
     MethodSpec("GroupDRO", _SUPERVISED, _ETA, reweights=True),
     MethodSpec("ASGDRO", _SUPERVISED, _RHO | _ETA, perturbs=True, reweights=True),
+    MethodSpec("LISA", "asgdro_plugin.methods.lisa:Lisa", _MIXING, mixes=True),
     MethodSpec("CLIP", "asgdro_plugin.methods.clip.zero_shot:ZeroShot", _CLIP, uses_clip=True, trains=False),
     MethodSpec("DPLCLIP", _DPLCLIP, _PROMPTS, uses_clip=True),
     MethodSpec("DPLCLIP_GroupDRO", _DPLCLIP, _PROMPTS_ETA, reweights=True, uses_clip=True),

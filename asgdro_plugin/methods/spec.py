@@ -18,6 +18,7 @@ PERTURBATION = {"rho", "adaptive", "perturbation"}
 REWEIGHTING = {"groupdro_eta", "adjustment"}
 BACKBONE = {"backbone", "image_size", "freeze_bn", "resnet18", "resnet50_augmix", "resnet_dropout"}
 BACKBONE |= {"nonlinear_classifier", "data_augmentation"}
+MIXING = {"lisa_alpha", "lisa_same_label"}
 CLIP = {"clip_backbone", "clip_quick_gelu", "class_names", "cache_dir"}
 PROMPTS = {"num_domain_tokens", "mlp_depth", "mlp_width", "mlp_dropout", "sentence_prompt", "joint_logits"}
 PROMPTS |= {"domain_tokens", "text_checkpointing"}
@@ -31,6 +32,7 @@ class MethodSpec:
     space: Space = field(default_factory=dict)
     perturbs: bool = False
     reweights: bool = False
+    mixes: bool = False
     uses_clip: bool = False
     trains: bool = True
 
@@ -45,6 +47,7 @@ class MethodSpec:
             (PERTURBATION, self.perturbs),
             (REWEIGHTING, self.reweights),
             (BACKBONE, not self.uses_clip),
+            (MIXING, self.mixes),
             (CLIP, self.uses_clip),
             (PROMPTS, self.learns_prompts),
         ]

@@ -1,6 +1,7 @@
 """Replacing a file so that it is always either wholly old or wholly new."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,4 +36,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def csv_safe(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe leads it. -1 is none."""
+    is_risky = isinstance(value, str) and re.match(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])", value)
+    return f"'{value}" if is_risky else value

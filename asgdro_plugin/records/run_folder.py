@@ -21,7 +21,7 @@ Record = dict[str, Any]
 
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
-PREDICTIONS = "predictions.pt"
+PREDICTIONS, SPLIT = "predictions.pt", "split.csv"
 FAILED, SLURM_ID, SLURM_LOGS = ".failed", ".slurm_id", ".slurm"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
@@ -86,6 +86,20 @@ class RunFolder:
     def note_slurm_id(self, job_id: str) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_text(self.path / SLURM_ID, job_id)
+
+    def model_file(self, which: str) -> Path:
+        """The ``selected`` or ``last`` checkpoint, or the path itself if that is a file."""
+        path = self.path if self.path.is_file() else self.path / {"selected": SELECTED, "last": LAST}[which]
+        if path.is_file():
+            return path
+        if (self.path / HOST_MODEL).exists():
+            raise UserError(
+                f"{self.path} is a run of DomainBed's, which saves no preprocessing. Use `asgdro train`."
+            )
+        raise UserError(
+            f"There is no {path}. Give the folder of one run that has been evaluated and kept its models. "
+            "For a sweep, `asgdro report --details` names the selected ones."
+        )
 
     def checkpoint_of(self, step: int, *, is_selected: bool, is_last: bool) -> Path | None:
         """The file that holds the model of that step, ours or DomainBed's, if one was kept."""
@@ -170,13 +184,17 @@ class RunFolder:
         except UserError as error:
             return isinstance(error, FolderBusy)
 
-    def claim(self, identity: Mapping[str, Any]) -> None:
+    def claim(self, identity: Mapping[str, Any], split_csv: str | None = None) -> None:
         """Make the locked folder this run's."""
         self.check_holds(identity)
         self.mark_failed(False)
         if not self._work():
+            if split_csv and (self.path / SPLIT).exists() and not (self.path / MANIFEST).exists():
+                raise UserError(f"{self.path} holds a {SPLIT} that is not ours. {REMEDY}")
             manifest = {"identity": identity, **stamp()}
             write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
+            if split_csv:
+                write_text(self.path / SPLIT, split_csv)
 
     def write_records(self, records: Sequence[Record]) -> None:
         lines = [json.dumps(record, sort_keys=True, allow_nan=False) + "\n" for record in records]

@@ -21,7 +21,7 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
             f"({_differences(scored) or 'hparams_seed'}), so its figures mix unlike runs."
         )
     elif differences := _differences(
-        scored, only=("backbone", "clip_backbone", "image_size", *FLAGS_THAT_MATTER)
+        scored, only=("backbone", "clip_backbone", "box_agreement", "image_size", *FLAGS_THAT_MATTER)
     ):
         yield f"{row}: selection chose among runs that differ in {differences}."
     if runs[0].environments and any(

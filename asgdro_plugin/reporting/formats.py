@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from asgdro_plugin.records.files import csv_safe
 from asgdro_plugin.reporting.results import Report
 from asgdro_plugin.reporting.tables import Table, selections_of, tables_of
 
@@ -63,11 +64,6 @@ def as_csv(report: Report, details: bool) -> str:
         [json.dumps(v) if isinstance(v, list) else csv_safe(v) for v in row.values()] for row in rows
     )
     return text.getvalue()
-
-
-def csv_safe(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe leads it."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
 
 def as_markdown(report: Report, details: bool) -> str:

@@ -4,41 +4,52 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from asgdro_plugin.data.own.columns import Columns
+
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """Train one model. Running the same command again resumes it."""
-
+class _Dataset:
     dataset: str
-    """A data set's name, such as ColoredDigits, PACS or camelyon17."""
-    algorithm: str = "ASGDRO"
-    """ERM, ASAM, GroupDRO, ASGDRO, CLIP, DPLCLIP, DPLCLIP_GroupDRO or DPLCLIP_ASGDRO."""
-    output_dir: Path
-    """The run's own folder, for its records, checkpoints and log."""
+    """A name, such as ColoredDigits, PACS or camelyon17, or the path of your own folder or table."""
     data_dir: Path | None = None
-    """The folder that holds the data set's folder."""
+    """The folder that holds a named data set's folder."""
     test_envs: tuple[int, ...] | None = None
-    """The domains to hold out, numbered from 0. Without it, domain 0."""
+    """The domains to hold out, numbered from 0. Without the flag, domain 0; with no numbers, none."""
     groupby: tuple[str, ...] | None = None
-    """The metadata fields of a WILDS data set that make its groups. Each has a default."""
+    """The columns of a table, or the metadata fields of a WILDS data set, that make the groups."""
+    hparams: str | None = None
+    """Hyperparameters as a JSON object, such as '{"rho": 0.5}'."""
+    trial_seed: int = 0
+    """The trial's number. It seeds any split that we make, the draw and the training."""
+    holdout_fraction: float = 0.2
+    """The share of each domain that becomes its validation split, `out`."""
     fold: str | None = None
     """poverty's fold, A to E. Without it, seed or trial 0 takes A, 1 takes B, and so on."""
     download: bool = False
-    """Download a WILDS data set that is not in the data folder."""
-    hparams: str | None = None
-    """Hyperparameters as a JSON object, such as '{"rho": 0.5}'."""
+    """Download a WILDS data set or MNIST, if it is not in the data folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags(Columns, _Dataset):
+    """The flags that decide which examples are in which split and group."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(DataFlags):
+    """Train one model. Running the same command again resumes it."""
+
+    algorithm: str = "ASGDRO"
+    """ERM, ASAM, GroupDRO, ASGDRO, LISA, CLIP, DPLCLIP, DPLCLIP_GroupDRO or DPLCLIP_ASGDRO."""
+    output_dir: Path
+    """The run's own folder, for its records, checkpoints and log."""
     hparams_seed: int = 0
     """0 for the default hyperparameters; any other number makes a random draw."""
-    trial_seed: int = 0
-    """The trial's number. It seeds the splits of domains, the draw and the training."""
     seed: int = 0
     """Seeds initial weights, batches, augmentation and dropout."""
     steps: int | None = None
     """The number of training steps. The default depends on the data set."""
     checkpoint_freq: int | None = None
     """Evaluate and save every this many steps. The default depends on the data set."""
-    holdout_fraction: float = 0.2
-    """The share of each domain that becomes its validation split, `out`."""
     uda_holdout_fraction: float = 0.0
     """The share of a test domain's `in` split to set aside, as DomainBed does for adaptation."""
     task: Literal["domain_generalization"] = "domain_generalization"

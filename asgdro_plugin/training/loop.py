@@ -52,6 +52,8 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
         raise UserError(
             f"A batch of {len(sampler[0])} cannot be shared by {team.size} processes. Raise batch_size."
         )
+    if data.task.is_text:  # Load the tokenizer now, and not in each loader worker.
+        data.train.source.load(data.train.rows[:1])
     seed_torch(seed)
     method = plan.method.build(data.task, request.hparams).to(team.device)
     if team.size > 1:
@@ -66,7 +68,7 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
             folder.check_holds(identity)
             held.enter_context(logging_to(folder))
         if team.leads:
-            folder.claim(identity)
+            folder.claim(identity, data.split_csv)
         if team.gather(folder.is_finished)[0]:  # By another process, while this one was getting ready.
             return folder.read_records()
         state.resume()

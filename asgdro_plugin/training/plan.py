@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, match_name
@@ -67,6 +68,7 @@ class Plan:
             job.groupby,
             job.fold,
             job.download,
+            job,
         )
 
 
@@ -78,8 +80,11 @@ def _plain(value: Any) -> Any:
 
 def plan(job: Job) -> Plan:
     """Check all that can be checked without loading data."""
-    dataset, method = find_dataset(job.dataset), find_method(job.algorithm)
+    dataset, method = find_dataset(job.dataset, job), find_method(job.algorithm)
     _check_numbers(job)
+    for name in Columns.__dataclass_fields__:
+        if getattr(job, name) and not dataset.is_table:
+            raise UserError(f"--{name} is for tables, and {dataset.name} is none. Remove it.")
     job = replace(
         job,
         dataset=dataset.name,
@@ -118,7 +123,7 @@ def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:
         if (job.holdout_fraction, job.uda_holdout_fraction) != (Job.holdout_fraction, 0):
             raise UserError(f"{dataset.name} has fixed splits. Remove the holdout fraction.")
         return ()
-    chosen = tuple(job.test_envs or (0,))
+    chosen = (0,) if job.test_envs is None else tuple(job.test_envs)
     choices = ", ".join(f"{i} ({name})" for i, name in enumerate(dataset.environments))
     for environment in chosen:
         if not 0 <= environment < len(dataset.environments):
@@ -132,11 +137,11 @@ def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:
 
 def _groupby(job: Job, dataset: DatasetSpec) -> tuple[str, ...] | None:
     if job.groupby is None:
-        return dataset.groupby and tuple(sorted(dataset.groupby))
+        return tuple(sorted(dataset.groupby)) if dataset.groupby else None
     if dataset.groupby is None:
         raise UserError(f"The groups of {dataset.name} are fixed. Remove --groupby.")
     if not job.groupby:
-        raise UserError(f"--groupby needs at least one field, such as {dataset.groupby[0]}.")
+        raise UserError("--groupby needs at least one field or column. Name it, or remove the flag.")
     return tuple(sorted(set(job.groupby)))
 
 
@@ -157,13 +162,20 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
     overrides = checked_overrides(parse_json(job.hparams))
     overrides = {name: v for name, v in overrides.items() if v is not None or name in NULL_SWITCHES_OFF}
     if dataset.environments is None:
-        values.setdefault("sampler", "balanced" if method.reweights else "uniform")
+        values.setdefault("sampler", "balanced" if method.reweights or method.mixes else "uniform")
         if overrides.get("class_balanced"):
             raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
     elif overrides.get("sampler"):
         raise UserError(f"{dataset.name} draws batch_size examples from each domain. Remove sampler.")
     if overrides.keys() & {"n_groups_per_batch", "distinct_groups"} and overrides.get("sampler") != "groups":
         raise UserError('n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.')
+    if "box_agreement" in overrides.keys() - space.keys():
+        raise UserError(f"box_agreement is for HCMNIST, not {dataset.name}. Remove it.")
+    for name in overrides.keys() & {"backbone", "clip_backbone"}:
+        if (
+            "/" in overrides[name] and Path(overrides[name]).exists()
+        ):  # So that predict finds it from anywhere.
+            overrides[name] = str(Path(overrides[name]).absolute())
     unused = method.unused_hparams
     if job.cache_dir and method.uses_clip:
         overrides["cache_dir"] = str(job.cache_dir)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.hparams import Hparams, parse_json
 from asgdro_plugin.training.plan import Plan
 
 
@@ -25,7 +25,8 @@ class Schedule:
             frequency = job.checkpoint_freq or plan.dataset.checkpoint_freq
             return cls(job.steps or plan.dataset.steps, per_epoch, frequency)
         per_epoch = math.ceil(per_epoch)
-        return cls(job.steps or hparams.epochs * per_epoch, per_epoch, job.checkpoint_freq)
+        least = 0 if "epochs" in parse_json(job.hparams) else math.ceil(plan.dataset.min_steps / per_epoch)
+        return cls(job.steps or max(hparams.epochs, least) * per_epoch, per_epoch, job.checkpoint_freq)
 
     def evaluates_after(self, step: int) -> bool:
         if step == self.steps - 1:

@@ -43,24 +43,52 @@ def check_folder(recipe: Recipe, data_dir: Path | None, remedy: str = DOWNLOAD) 
 
 
 def check_dataset(spec: DatasetSpec, data_dir: Path | None) -> None:
-    check_folder(RECIPES[spec.name], data_dir)
+    if not _other_layout(RECIPES[spec.name], data_dir):
+        check_folder(RECIPES[spec.name], data_dir)
+
+
+def _other_layout(recipe: Recipe, data_dir: Path | None) -> Path | None:
+    if data_dir is None or (data_dir / recipe.folder).exists():
+        return None
+    folders = (data_dir / name for name in recipe.other_folders)
+    return next(
+        (folder for folder in folders if all((folder / n).is_file() for n in recipe.index_files)), None
+    )
+
+
+def _open_at(recipe: Recipe, folder: Path) -> Any:
+    """WILDS' own class, on a folder that is not named as it expects."""
+    members = vars(import_wilds(f"wilds.datasets.{recipe.name}_dataset")).values()
+    (kind,) = (member for member in members if getattr(member, "_dataset_name", None) == recipe.name)
+    dataset = kind.__new__(kind)
+    dataset.initialize_data_dir = lambda *_: str(folder)
+    dataset.__init__(recipe.version)
+    del dataset.initialize_data_dir  # Loader workers could not pickle it.
+    return dataset
 
 
 def open_dataset(
     recipe: Recipe, data_dir: Path | None, *, download: bool = False, fold: str | None = None
 ) -> Any:
-    if not download or data_dir is None:
+    other = _other_layout(recipe, data_dir)
+    if not other and (not download or data_dir is None):
         check_folder(recipe, data_dir)
     options = {"root_dir": str(data_dir), "download": download, **({"fold": fold} if fold else {})}
     wilds = import_wilds()
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable|Minimum metadata value")
-            return wilds.get_dataset(recipe.name, recipe.version, **options)
+            return (
+                _open_at(recipe, other)
+                if other
+                else wilds.get_dataset(recipe.name, recipe.version, **options)
+            )
     except Exception as error:  # A damaged index fails anywhere in the constructor.
-        check_folder(recipe, data_dir)  # WILDS carries on after a failed download.
+        folder = other or Path(data_dir or "") / recipe.folder
+        if not other:
+            check_folder(recipe, data_dir)  # WILDS carries on after a failed download.
         raise UserError(
-            f"WILDS cannot read {', '.join(recipe.index_files)} in {Path(data_dir or '') / recipe.folder} "
+            f"WILDS cannot read {', '.join(recipe.index_files)} in {folder} "
             f"({type(error).__name__}: {first_line(error)}). Restore the official files by unpacking again."
         ) from error
 

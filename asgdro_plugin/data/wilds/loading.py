@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from zipfile import BadZipFile
 
@@ -11,13 +12,12 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
-from asgdro_plugin.data.images import ImageFiles
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.data.text import Texts
-from asgdro_plugin.data.transforms import image_transform
+from asgdro_plugin.data.transforms import image_sources
 from asgdro_plugin.data.wilds.folders import InputPaths, check_inputs_exist, open_dataset, split_rows
 from asgdro_plugin.data.wilds.package import import_wilds
-from asgdro_plugin.data.wilds.partition import EnvironmentPartition
+from asgdro_plugin.data.wilds.partition import EnvironmentPartition, grouper_for
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.data.wilds.scores import Scorer, official_scores
 from asgdro_plugin.errors import UserError, first_line
@@ -81,7 +81,14 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     train = splits.pop("train")
     selection = (f"val_{recipe.headline[0]}",)
     return GroupedData(
-        task, train, splits, Scorer(recipe, dataset), selection, len(train), headline=recipe.headline
+        task,
+        train,
+        splits,
+        Scorer(recipe, dataset),
+        selection,
+        len(train),
+        headline=recipe.headline,
+        every_group=partial(_every_group, dataset, partition.fields),
     )
 
 
@@ -93,12 +100,12 @@ def _sources(recipe: Recipe, dataset: Any, hparams: Hparams) -> tuple[Source, So
     paths = InputPaths(recipe, dataset)
     if recipe.preprocessing == "none":
         return _Arrays(dataset, paths), _Arrays(dataset, paths)
-    size = hparams.image_size or recipe.wilds["image_size"]
-    plain, augmented = (
-        ImageFiles(paths, image_transform(recipe.preprocessing, size, augment=augment), dataset.get_input)
-        for augment in (False, hparams.data_augmentation)
-    )
-    return plain, augmented
+    return image_sources(paths, recipe.preprocessing, hparams, opener=dataset.get_input)
+
+
+def _every_group(dataset: Any, fields: Sequence[str]) -> tuple[Rows, list[str]]:
+    partition = EnvironmentPartition(grouper_for(dataset, fields), dataset.metadata_array)
+    return partition(dataset.metadata_array).numpy(), partition.names
 
 
 def _domain_of_group(dataset: Any, partition: EnvironmentPartition, training_rows: Rows) -> tuple[int, ...]:

@@ -44,6 +44,8 @@ class Recipe:
     """A pattern for the groups that the data set's worst-group accuracy ranges over."""
     class_names: tuple[str, ...] = ()
     """Where WILDS has none."""
+    other_folders: tuple[str, ...] = ()
+    """Where kohpangwei/group_DRO keeps the same files."""
     channels: int = 3
     has_folds: bool = False
 
@@ -143,13 +145,14 @@ _RECIPES = [
         wilds=_images(_RESNET, 224, 4) | _training("sgd", 1e-5, 1.0, 128, 300),
         authors=_training("sgd", 1e-5, 1.0, 16, 300),
         rho=0.05, adjustment=2.0,
+        other_folders=("cub/data/waterbird_complete95_forest2water2", "waterbird_complete95_forest2water2"),
     ),
     Recipe(
         "celebA", "1.0", ("list_attr_celeba.csv", "list_eval_partition.csv"), "img_align_celeba/{listed}",
         "celebA", ("male", "y"), ("acc_wg", "acc_avg"), 0,
         wilds=_images(_RESNET, 224, 4) | _training("sgd", 1e-3, 0.0, 64, 200),
         authors=_training("sgd", 1e-4, 0.1, 16, 50),
-        adjustment=1.0,
+        adjustment=1.0, other_folders=("celebA/data",),
     ),
     Recipe(
         "iwildcam", "2.0", ("metadata.csv",), "train/{listed}", "resize", ("location",),

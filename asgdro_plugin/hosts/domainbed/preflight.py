@@ -15,7 +15,7 @@ from asgdro_plugin.hosts.domainbed.support import (
 )
 from asgdro_plugin.hparams import Hparams, checked, intended_name, parse_json, unknown_hparam
 from asgdro_plugin.methods.registry import METHODS
-from asgdro_plugin.methods.spec import BACKBONE, CLIP, PERTURBATION, PROMPTS
+from asgdro_plugin.methods.spec import BACKBONE, CLIP, MIXING, PERTURBATION, PROMPTS
 
 FOR_EVERY_ALGORITHM = ("backbone", "pretrained", "image_size", "num_workers")
 RUNNER_ONLY = (
@@ -28,7 +28,7 @@ RUNNER_ONLY = (
     "lr_decay",
 )
 # A sweep gives these to all its algorithms, and nobody expects a baseline to read them.
-HARMLESS_ELSEWHERE = PERTURBATION | CLIP | PROMPTS
+HARMLESS_ELSEWHERE = PERTURBATION | MIXING | CLIP | PROMPTS
 
 
 def check_script_flags() -> None:

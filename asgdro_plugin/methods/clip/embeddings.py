@@ -6,7 +6,6 @@ not even read the files.
 """
 
 import hashlib
-import io
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -15,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import Rows, Source, Split
-from asgdro_plugin.data.images import Transform, reading
+from asgdro_plugin.data.images import Transform
 from asgdro_plugin.data.loading import InOrder, load_batches
+from asgdro_plugin.data.pictures import Decoder, reading
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.clip.frozen import FrozenClip
@@ -39,6 +38,7 @@ def _key(content: bytes) -> bytes:
 class _CheckedFiles:
     paths: Sequence[str]
     keys: Sequence[bytes]
+    decoder: Decoder
     transform: Transform
 
     def load(self, rows: Rows) -> Tensor:
@@ -46,10 +46,9 @@ class _CheckedFiles:
         for row in rows.tolist():
             with reading(self.paths[row]):
                 content = Path(self.paths[row]).read_bytes()
-                picture = Image.open(io.BytesIO(content)).convert("RGB")
             if _key(content) != self.keys[row]:
                 raise UserError(f"{self.paths[row]} changed while it was being read. Run the command again.")
-            images.append(self.transform(picture))
+            images.append(self.transform(self.decoder(self.paths[row], content)))
         return torch.stack(images)
 
 
@@ -70,9 +69,13 @@ class Embedder:
         self._embeddings = ShardStore(root / "embeddings" / f"{clip.encoder_key}-{precision}")
         self._file_hashes = ShardStore(root / "files")
 
-    def of_files(self, paths: Sequence[str]) -> Tensor:
+    def of_files(self, paths: Sequence[str], decoder: Decoder | None = None) -> Tensor:
         keys = self._content_keys(paths)
-        return self._embedded(keys, _CheckedFiles(paths, keys, self._clip.preprocess), self._workers)
+        decoder = decoder or Decoder()
+        entries = [_key(b"as a viewer" + key) for key in keys] if decoder.as_viewer else keys
+        return self._embedded(
+            entries, _CheckedFiles(paths, keys, decoder, self._clip.preprocess), self._workers
+        )
 
     def of_tensors(self, images: Tensor) -> Tensor:
         """For pictures in [0, 1] that a data set holds in memory."""

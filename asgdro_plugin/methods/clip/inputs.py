@@ -40,9 +40,9 @@ def embedded(data: GroupedData, clip: FrozenClip, hparams: Hparams) -> GroupedDa
     used = np.unique(np.concatenate([split.rows for split in splits]))
     embedder, pictures = Embedder(clip, hparams), data.train.source
     if isinstance(pictures, ImageFiles):
-        found = embedder.of_files([pictures.paths[row] for row in used.tolist()])
+        found = embedder.of_files([pictures.paths[row] for row in used.tolist()], pictures.decoder)
     elif isinstance(pictures, TensorSource):
-        found = embedder.of_tensors(pictures.inputs[used])
+        found = embedder.of_tensors(pictures.load(used))
     else:
         raise UserError("CLIP's methods need a data set of pictures. Use ASGDRO.")
     table = found

@@ -1,0 +1,63 @@
+"""``asgdro predict``"""
+
+import csv
+import io
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.files import csv_safe, write_text
+
+
+@dataclass(frozen=True)
+class Options:
+    """Write a run's predicted class and its probabilities for each input, as CSV."""
+
+    run: Positional[Path]
+    """A run's folder."""
+    input: Positional[Path]
+    """An image, a folder of images, or a table."""
+    output: Path | None = None
+    """A new file for the CSV. Without it, standard output."""
+    path_column: str | None = None
+    """The table's column of image files. Without it, the one that the run was trained on, or `path`."""
+    text_column: str | None = None
+    """Likewise for texts."""
+    checkpoint: Literal["selected", "last"] = "selected"
+    device: str = "auto"
+
+
+def main(program: str, arguments: Sequence[str]) -> None:
+    options = parse(Options, program, arguments)
+    if options.output and options.output.exists():
+        raise UserError(f"{options.output} exists. Nothing was changed. Choose another --output.")
+
+    from asgdro_plugin.data.own.unlabelled import read_inputs
+    from asgdro_plugin.training.devices import pick_device
+    from asgdro_plugin.training.trained_model import load_run
+
+    model = load_run(options.run, options.checkpoint).to(pick_device(options.device))
+    kind = "text" if model.takes_text else "path"
+    named = getattr(options, f"{kind}_column")
+    inputs = read_inputs(
+        options.input.expanduser(),
+        kind,
+        [named] if named else [model.args.get(f"{kind}_column") or kind, kind],
+    )
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([kind, "prediction", *(f"p_{name}" for name in model.class_names)])
+    for shown, row in zip(inputs.shown, model.probabilities(inputs.examples), strict=True):
+        writer.writerow(
+            [csv_safe(shown), csv_safe(model.class_names[row.argmax()]), *(f"{p:.6f}" for p in row)]
+        )
+    if options.output:
+        write_text(options.output, text.getvalue())
+    else:
+        sys.stdout.write(text.getvalue())

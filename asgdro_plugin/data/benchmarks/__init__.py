@@ -1,0 +1,1 @@
+"""The paper's data sets that neither DomainBed nor WILDS has."""

@@ -1,0 +1,90 @@
+"""The benchmarks' registry entries, with the paper's recipes, and where their files must be."""
+
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.data.wilds.recipes import RHO_GRID
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import fixed, one_of
+
+MNIST_FILES = {
+    split: (f"{split}-images-idx3-ubyte", f"{split}-labels-idx1-ubyte") for split in ("train", "t10k")
+}
+DOG_CONTEXTS = {
+    "MetaShift1": ("cabinet", "bed"),
+    "MetaShift2": ("bag", "box"),
+    "MetaShift3": ("bench", "bike"),
+    "MetaShift4": ("boat", "surfboard"),
+}
+MULTINLI_METADATA = "data/metadata_random.csv"
+MULTINLI_FEATURES = tuple(
+    f"glue_data/MNLI/cached_{part}_bert-base-uncased_128_mnli{ending}"
+    for part, ending in [("train", ""), ("dev", ""), ("dev", "-mm")]
+)
+
+
+def metashift_folders(name: str) -> list[tuple[str, str, str]]:
+    """Each group's split, animal and context."""
+    contexts = {"cat": ("sofa", "bed"), "dog": DOG_CONTEXTS[name]}
+    training = [("train", animal, context) for animal in contexts for context in contexts[animal]]
+    return [*training, ("test", "cat", "shelf"), ("test", "dog", "shelf")]
+
+
+def _expected(spec: DatasetSpec) -> list[str]:
+    if spec.name in DOG_CONTEXTS:
+        return [
+            f"{split}/{animal}/{animal}({context})" for split, animal, context in metashift_folders(spec.name)
+        ]
+    if spec.name == "MultiNLI":
+        return [MULTINLI_METADATA, *MULTINLI_FEATURES]
+    return [*MNIST_FILES["train"], *(MNIST_FILES["t10k"] if spec.name != "CMNIST" else ())]
+
+
+def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
+    """The data set's folder, once it is known to hold all that is expected."""
+    root = (data_dir or Path("DATA_DIR")) / (spec.folder or "")
+    missing = [
+        name for name in _expected(spec) if not ((root / name).exists() or (root / f"{name}.gz").exists())
+    ]
+    if missing or data_dir is None:
+        cause = "--data_dir is missing" if data_dir is None else f"{root} lacks {missing[0]}"
+        download = ", gzipped or not. --download fetches them" if "MNIST" in spec.name else ""
+        raise UserError(
+            f"{cause}. {spec.name} is expected in {root}, as {', '.join(_expected(spec))}{download}."
+        )
+    return root
+
+
+def _entry(name: str, loader: str, folder: str, rho: float, **recipe: Any) -> DatasetSpec:
+    perturbing, reweighting = {"rho": one_of(rho, *RHO_GRID)}, {"groupdro_eta": one_of(0.01, 0.01, 0.1)}
+    return DatasetSpec(
+        name,
+        f"asgdro_plugin.data.benchmarks.{loader}",
+        fixed(**recipe),
+        {"ASAM": perturbing, "GroupDRO": reweighting, "ASGDRO": perturbing | reweighting},
+        folder=folder,
+        checker=f"{__name__}:locate",
+    )
+
+
+_SGD = {
+    "backbone": "resnet50.tv_in1k",
+    "optimizer": "sgd",
+    "lr": 1e-3,
+    "weight_decay": 1e-4,
+    "batch_size": 16,
+}
+_HCMNIST = {**_SGD, "backbone": "resnet18.tv_in1k", "batch_size": 128, "epochs": 20, "box_agreement": 0.95}
+_BERT = {"backbone": "google-bert/bert-base-uncased", "optimizer": "adamw", "lr": 2e-5, "weight_decay": 0.0}
+_BERT |= {"batch_size": 32, "epochs": 3, "scheduler": "linear", "max_grad_norm": 1.0}
+
+SPECS = [
+    _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, **_SGD, epochs=50),
+    *(_entry(name, "mnist:load_hcmnist", "MNIST/raw", 0.2, **_HCMNIST) for name in ("HCMNIST", "HCMNIST01")),
+    *(
+        _entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_SGD, epochs=100, image_size=224)
+        for name in DOG_CONTEXTS
+    ),
+    _entry("MultiNLI", "multinli:load", "multinli", 0.2, **_BERT),
+]

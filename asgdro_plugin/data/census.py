@@ -1,0 +1,95 @@
+"""A data set's classes, splits and groups, and what in them would spoil a run. It needs no torch."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.int64]
+TINY_GROUP = 10
+NAMES_SHOWN = 5
+
+
+def some_of(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - NAMES_SHOWN:,} more" if len(listed) > NAMES_SHOWN else ""
+    return "; ".join(listed[:NAMES_SHOWN]) + more
+
+
+@dataclass(frozen=True)
+class Census:
+    """One entry in each array for each example. The first two splits are ``train`` and ``val``."""
+
+    class_names: Sequence[str]
+    group_names: Sequence[str]
+    split_names: Sequence[str]
+    labels: Codes
+    groups: Codes
+    splits: Codes
+    files: Sequence[str] | None = None
+    texts: Sequence[str] | None = None
+    holds_out_groups: bool = False
+    """Whether some groups are meant to be missing from training, as test domains are."""
+
+    def counts(self, codes: Codes, size: int) -> Codes:
+        """Shape (splits, size)."""
+        cells = np.bincount(self.splits * size + codes, minlength=len(self.split_names) * size)
+        return cells.reshape(-1, size)
+
+    def warnings(self) -> Iterator[str]:
+        by_group = self.counts(self.groups, len(self.group_names))
+        train, val = by_group[:2]
+        checks = [
+            ((train > 0) & (train < TINY_GROUP), f"Tiny groups, with under {TINY_GROUP} training examples")
+        ]
+        if not self.holds_out_groups:
+            checks += [
+                ((train == 0) & by_group.any(0), "Groups missing from training, which no method can protect"),
+                ((train > 0) & (val == 0), "Groups missing from validation, which selection cannot see"),
+                (
+                    (val > 0) & (val < TINY_GROUP),
+                    f"Groups with under {TINY_GROUP} validation examples, so selection is noisy",
+                ),
+            ]
+        for flagged, problem in checks:
+            if flagged.any():
+                yield f"{problem}: {some_of(self.group_names[i] for i in np.flatnonzero(flagged).tolist())}."
+        if self.class_names:
+            by_class = self.counts(self.labels, len(self.class_names))
+            if (unseen := np.flatnonzero((by_class[0] == 0) & by_class.any(0))).size:
+                yield f"Classes missing from training: {some_of(self.class_names[i] for i in unseen.tolist())}."
+        for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
+            if twins := _near_twins(names):
+                yield f"{kind} that are kept apart but may be one: {some_of(twins)}."
+        if self.files is not None:
+            yield from self.shared_by_splits(
+                "Files", map(os.path.normpath, self.files), self.files.__getitem__
+            )
+        if self.texts is not None:
+            texts = self.texts
+            yield from self.shared_by_splits("Texts", texts, lambda row: repr(texts[row][:40]))
+
+    def shared_by_splits(
+        self, kind: str, keys: Iterable[object], name_of: Callable[[int], str]
+    ) -> Iterator[str]:
+        hashes = np.fromiter(map(hash, keys), np.int64, len(self.splits))
+        order = np.lexsort((self.splits, hashes))
+        leaks = (np.diff(hashes[order]) == 0) & (np.diff(self.splits[order]) != 0)
+        if leaks.any():
+            pairs = zip(order[:-1][leaks].tolist(), order[1:][leaks].tolist(), strict=True)
+            names = (
+                f"{name_of(a)} ({self.split_names[self.splits[a]]} and {self.split_names[self.splits[b]]})"
+                for a, b in pairs
+            )
+            yield f"{kind} in two splits, which inflates scores: {some_of(names)}."
+
+
+def _near_twins(names: Sequence[str]) -> list[str]:
+    alike = defaultdict(list)
+    for name in names:
+        is_number = name.replace(".", "", 1).isdecimal()
+        alike[float(name) if is_number else " ".join(name.casefold().split())].append(name)
+    return [" and ".join(map(repr, same)) for same in alike.values() if len(same) > 1]

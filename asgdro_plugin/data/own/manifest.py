@@ -1,0 +1,210 @@
+"""A table of examples, checked and coded. It needs no torch."""
+
+import csv
+import io
+import logging
+import os
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asgdro_plugin.data.census import Census, Codes
+from asgdro_plugin.data.own.columns import Columns, required
+from asgdro_plugin.data.own.tables import Table, folded, place, read_table, surely_has_more_rows
+from asgdro_plugin.data.spec import DataRequest
+from asgdro_plugin.errors import UserError
+
+log = logging.getLogger(__name__)
+SPLITS = ("train", "val", "test")
+SPLIT_OF = {
+    "train": 0,
+    "training": 0,
+    "val": 1,
+    "valid": 1,
+    "validation": 1,
+    "dev": 1,
+    "test": 2,
+    "testing": 2,
+}
+SHARE_PER_HELD_OUT_SPLIT = 0.15
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    census: Census
+    lines: Codes
+    domain_of_group: tuple[int, ...]
+    made_split: bool
+
+    def check_files_exist(self) -> None:
+        for file, line in zip(self.census.files or (), self.lines.tolist(), strict=False):
+            check_exists(file, self.path, line)
+
+    def split_as_csv(self) -> str:
+        text = io.StringIO()
+        rows = zip(self.lines.tolist(), (SPLITS[split] for split in self.census.splits), strict=True)
+        csv.writer(text, lineterminator="\n").writerows([("line", "split"), *rows])
+        return text.getvalue()
+
+
+def file_in(cell: str, folder: str) -> str:
+    """A cell's file. Tables written on Windows have backslashes."""
+    return os.path.join(folder, cell.replace("\\", "/"))  # noqa: PTH118  Paths are slow by the million.
+
+
+def check_exists(file: str, table: Path, line: int) -> None:
+    if not os.path.isfile(file):  # noqa: PTH113
+        raise UserError(
+            f"{place(table, line)} names {file}, which does not exist. Paths are relative to the table."
+        )
+
+
+def read_manifest(path: Path, request: DataRequest) -> Manifest:
+    reader = _Reader(request)
+    if surely_has_more_rows(path, request.hparams.max_rows):
+        raise reader.too_many(path, "rows")
+    return read_table(path, [*request.columns.landmarks, *(request.groupby or ())], reader.read)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    request: DataRequest
+
+    def too_many(self, path: Path, things: str) -> UserError:
+        limit = getattr(self.request.hparams, f"max_{things}")
+        return UserError(
+            f"{path} has more than {limit:,} {things}. To allow that, raise the hyperparameter max_{things}."
+        )
+
+    def _coded_columns(self, table: Table) -> tuple[int, list[int], list[int]]:
+        """The positions of the label, of the grouping columns, and of the split if there is one."""
+        columns: Columns = self.request.columns
+        label = required(table, columns.name_of("label"), "Name the classes' column with --label_column.")
+        if self.request.groupby and columns.group_column:
+            raise UserError("--groupby and --group_column both name the groups. Keep one.")
+        remedy = "Name the groups' columns with --groupby; the label's may be one."
+        grouping = {
+            required(table, name, remedy) for name in self.request.groupby or [columns.name_of("group")]
+        }
+        has_split = columns.split_column or table.column("split") is not None
+        split = [required(table, columns.name_of("split"), "Correct --split_column.")] if has_split else []
+        return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
+
+    def read(self, table: Table) -> Manifest:
+        kind, hparams = self.request.columns.kind_in(table), self.request.hparams
+        source = required(table, self.request.columns.name_of(kind), f"Correct --{kind}_column.")
+        label, grouping, split = self._coded_columns(table)
+        positions = [label, *grouping, *split]
+        # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
+        combination_of, codes, combinations = itemgetter(*positions), dict[Any, int](), []
+        inputs, coded, lines, group_keys = [], array("q"), array("q"), set()
+        for line, cells in table.rows:
+            if (raw := combination_of(cells)) not in codes:
+                codes[raw] = len(codes)
+                combinations.append(_cleaned(table, line, positions, raw, has_split=bool(split)))
+                group_keys.add(combinations[-1][1 : 1 + len(grouping)])
+                if len(group_keys) > hparams.max_groups:
+                    raise self.too_many(table.path, "groups")
+            if not (value := cells[source].strip()):
+                raise _empty_cell(table, line, source)
+            inputs.append(value)
+            coded.append(codes[raw])
+            lines.append(line)
+            if len(lines) > hparams.max_rows:
+                raise self.too_many(table.path, "rows")
+
+        rows = np.asarray(coded)
+        classes, labels = _numbered([combination[0] for combination in combinations], rows)
+        if len(classes) < 2:
+            raise UserError(
+                f"{table.path} has {len(rows)} examples of {len(classes)} class(es). Training needs two."
+            )
+        keys, groups = _numbered([combination[1 : 1 + len(grouping)] for combination in combinations], rows)
+        titles = [folded(table.header[i]) for i in grouping]
+        names = [
+            key[0] if len(key) == 1 else ", ".join(map(" = ".join, zip(titles, key, strict=True)))
+            for key in keys
+        ]
+        given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
+        splits = _completed(table.path, given, groups, labels, self.request.trial_seed)
+        folder = str(table.path.parent)
+        files = [file_in(cell, folder) for cell in inputs] if kind == "path" else None
+        census = Census(
+            classes, names, SPLITS, labels, groups, splits, files, inputs if kind == "text" else None
+        )
+        attributes = [
+            tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys
+        ]
+        return Manifest(
+            table.path, census, np.asarray(lines), _domains(attributes, census), splits is not given
+        )
+
+
+def _empty_cell(table: Table, line: int, position: int) -> UserError:
+    return UserError(
+        f"{table.where(line)} has no {table.header[position].strip()}. Fill it in, or remove the row."
+    )
+
+
+def _cleaned(
+    table: Table, line: int, positions: Sequence[int], raw: Sequence[str], *, has_split: bool
+) -> tuple[str, ...]:
+    values = [unicodedata.normalize("NFC", cell.strip().strip("\u200b\ufeff")) for cell in raw]
+    if "" in values:
+        raise _empty_cell(table, line, positions[values.index("")])
+    if has_split:
+        values[-1] = values[-1].casefold()
+        if values[-1] not in SPLIT_OF:
+            raise UserError(f"{table.where(line)} has the split {raw[-1]!r}. Write train, val or test.")
+    return tuple(values)
+
+
+def _numbered(values: Sequence[Any], rows: Codes) -> tuple[list[Any], Codes]:
+    """The distinct values in order, and each row's place among them."""
+    number_of = {value: number for number, value in enumerate(sorted(set(values)))}
+    return list(number_of), np.array([number_of[value] for value in values], np.int64)[rows]
+
+
+def _domains(attributes: Sequence[tuple[str, ...]], census: Census) -> tuple[int, ...]:
+    """Each group less its class. Where that still gives the class away, all groups are one domain."""
+    distinct, domains = _numbered(attributes, np.arange(len(attributes)))
+    pairs = np.unique(domains[census.groups] * len(census.class_names) + census.labels)
+    return tuple(domains.tolist()) if len(pairs) > len(distinct) else (0,) * len(attributes)
+
+
+def _completed(path: Path, given: Codes | None, groups: Codes, labels: Codes, seed: int) -> Codes:
+    splits = stratified_split(groups, labels, 2, seed) if given is None else given
+    if not (splits == 0).any():
+        raise UserError(f"{path} has no rows in the split train. Correct its split column.")
+    if given is not None and not (splits == 1).any():
+        log.warning(
+            "%s has no val rows, so %d%% of each training group becomes that.",
+            path,
+            100 * SHARE_PER_HELD_OUT_SPLIT,
+        )
+        splits, training = splits.copy(), splits == 0
+        splits[training] = stratified_split(groups[training], labels[training], 1, seed)
+    if not (splits == 1).any():
+        raise UserError(f"{path} has no group with two examples, so none can validate. Use coarser groups.")
+    return splits
+
+
+def stratified_split(groups: Codes, labels: Codes, held_out_splits: int, seed: int) -> Codes:
+    """Each group gives its share to each held-out split, at least one if it can, spread over its classes."""
+    order = np.lexsort((np.random.RandomState(seed).permutation(len(groups)), labels, groups))
+    sizes = np.bincount(groups)
+    size = sizes[groups[order]]
+    position = np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups[order]]
+    wanted = held_out_splits * np.maximum(1, np.round(SHARE_PER_HELD_OUT_SPLIT * size).astype(np.int64))
+    taken = np.minimum(wanted, size - 1)
+    before, after = ((2 * p * taken + size) // (2 * size) for p in (position, position + 1))
+    splits = np.zeros(len(groups), np.int64)
+    splits[order] = np.where(after > before, 1 + before % held_out_splits, 0)
+    return splits
