@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 # USR2 is the warning that Slurm sends before a job's time is up.
 STOP_SIGNALS = tuple(
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP") if hasattr(signal, name)
 )
 
 

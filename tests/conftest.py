@@ -4,12 +4,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in parallel, and 
 
 import importlib
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tests.support import DOMAINBED_DIR, WILDS_DIR, write_domains
+from tests.support import DOMAINBED_DIR, ROOT, WILDS_DIR, write_domains
 
 
 def pytest_runtest_setup(item):
@@ -95,3 +96,11 @@ def tiny_clip(tmp_path_factory):
     from tests.clip.tiny import write_clip
 
     return write_clip(tmp_path_factory.mktemp("tiny_clip"))
+
+
+@pytest.fixture(scope="session")
+def mnist_dir():
+    folder = Path(os.environ.get("ASGDRO_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not (folder / "MNIST" / "raw").is_dir():
+        pytest.skip(f"no MNIST/raw in {folder}; set ASGDRO_TEST_DATA")
+    return folder

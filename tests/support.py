@@ -96,3 +96,7 @@ def assert_same_run(first, second):
     for name in ("last.pt", "selected.pt"):
         models = (torch.load(folder / name, weights_only=True)["model"] for folder in (first, second))
         torch.testing.assert_close(*models, atol=0, rtol=0)
+
+
+def inspect(asgdro, dataset, *flags):
+    return json.loads(asgdro("inspect", "--dataset", dataset, "--format", "json", *flags).out)

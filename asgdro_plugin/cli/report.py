@@ -42,6 +42,10 @@ def print_report(options: Options) -> None:
         lacking = report.lacking if options.selection else []
         rule = f" under {options.selection} selection" if options.selection else ""
         remedy = "That takes a finished run, with a single test environment if its data set has domains."
+        if options.selection and report.runs and not lacking:
+            remedy = (
+                "validation is the rule for fixed splits, and the others are for domains. Remove --selection."
+            )
         raise UserError(f"No run under {options.dir} can be scored{rule} yet. {' '.join(lacking) or remedy}")
     text = FORMATS[options.format](report, options.details)
     # Character references survive any console's or shell's encoding.

@@ -113,8 +113,15 @@ def launch(program: str, arguments: Sequence[str]) -> int:
     from asgdro_plugin.launch import control
     from asgdro_plugin.launch.resources import slots
     from asgdro_plugin.launch.worker import Outcome
+    from asgdro_plugin.records.run_folder import note_jobs
 
+    if (options.slurm or options.detach) and options.command_launcher != "slurm":
+        raise UserError("--slurm and --detach need --command_launcher slurm. Add it, or remove them.")
     jobs, slurm_options = _expanded(options)
+    if slurm_options and options.command_launcher != "slurm":
+        log.warning(
+            "The jobs run on this machine. For the file's [slurm] table, add --command_launcher slurm."
+        )
     states = control.states_of(job.output_dir for job in jobs)
     pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
     is_dry = options.dry_run or options.command_launcher == "dummy"
@@ -127,6 +134,7 @@ def launch(program: str, arguments: Sequence[str]) -> int:
         print("".join(f"{_train_command(job)}\n" for job in pending), end="")
         return 0
     control.check_data(pending)
+    note_jobs(jobs[0].output_dir.parent, list(states))
     run = control.Launch()
     if pending and options.command_launcher == "slurm":
         run.on_slurm(pending, slurm_options, wait=not options.detach)
@@ -151,10 +159,14 @@ def _train_command(job: Job) -> str:
 def _states(options: Options) -> "dict[Path, State]":
     """Of the sweep's jobs or, given only a folder, of our runs directly in it."""
     from asgdro_plugin.launch.control import states_of
-    from asgdro_plugin.records.run_folder import our_runs_in
+    from asgdro_plugin.records.run_folder import jobs_not_started, our_runs_in
 
-    if options.output_dir and not (options.file or options.datasets):
-        return states_of(our_runs_in(options.output_dir.expanduser()))
+    # Any flag that describes jobs must narrow the choice, and never be ignored.
+    if options.output_dir and options == Options(
+        output_dir=options.output_dir, dry_run=options.dry_run, skip_confirmation=options.skip_confirmation
+    ):
+        root = options.output_dir.expanduser()
+        return states_of([*our_runs_in(root), *jobs_not_started(root)])
     return states_of(job.output_dir for job in _expanded(options)[0])
 
 

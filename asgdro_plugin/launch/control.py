@@ -19,8 +19,8 @@ from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
 
 log = logging.getLogger(__name__)
-State = Literal["done", "running", "queued", "failed", "incomplete", "not started"]
-STARTABLE: tuple[State, ...] = ("failed", "incomplete", "not started")
+State = Literal["done", "damaged", "running", "queued", "failed", "incomplete", "not started"]
+STARTABLE: tuple[State, ...] = ("damaged", "failed", "incomplete", "not started")
 
 
 def states_of(paths: Iterable[Path]) -> dict[Path, State]:
@@ -38,6 +38,8 @@ def _state(folder: RunFolder, queue: set[str]) -> State:
         return "running"
     if folder.slurm_id in queue:
         return "queued"
+    if folder.is_done:
+        return "damaged"
     return "failed" if folder.has_failed else "incomplete"
 
 
@@ -98,7 +100,7 @@ def delete(paths: Iterable[Path]) -> int:
     deleted = 0
     for folder in map(RunFolder, paths):
         with suppress(FolderBusy), folder.locked(0):
-            if not folder.is_finished:
+            if not folder.is_done:
                 shutil.rmtree(folder.path, ignore_errors=True)
                 deleted += 1
     return deleted

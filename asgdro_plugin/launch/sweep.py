@@ -21,7 +21,7 @@ from asgdro_plugin.methods.registry import find_method
 from asgdro_plugin.methods.spec import MethodSpec
 from asgdro_plugin.seeding import job_seed
 from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import INCIDENTAL_ARGS, plan
+from asgdro_plugin.training.plan import INCIDENTAL_ARGS, inert_hparams, plan
 
 MAX_JOBS = 100_000
 DEFAULT_DRAWS = 20
@@ -96,7 +96,12 @@ def expand(experiments: Sequence[Experiment], output_dir: Path, max_jobs: int = 
         raise UserError(
             f"The sweep has {count:,} jobs, over the limit of {max_jobs:,}. Narrow it, or raise --max_jobs."
         )
-    jobs = {job.output_dir: job for experiment in experiments for job in _jobs(experiment, output_dir)}
+    jobs: dict[Path, Job] = {}
+    for job in (job for experiment in experiments for job in _jobs(experiment, output_dir)):
+        if jobs.setdefault(job.output_dir, job).data_dir != job.data_dir:
+            raise UserError(
+                f"Two experiments run {job.dataset} from different data folders. Make them two sweeps."
+            )
     return sorted(jobs.values(), key=lambda job: job.trial_seed)
 
 
@@ -110,6 +115,7 @@ def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
             checked_overrides({name: value})
     for dataset, method in experiment.pairs():
         axes = experiment.axes(method)
+        switches = set(axes) if axes.keys() & {"optimizer", "scheduler"} else set()
         fixed = {
             name: value for name, value in experiment.hparams.items() if name not in method.unused_hparams
         }
@@ -118,7 +124,8 @@ def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
             flags = {**shared, "dataset": dataset.name, "algorithm": method.name, "test_envs": test_envs}
             flags["hparams"] = json.dumps(overrides, sort_keys=True) if overrides else None
             template = Job(output_dir=output_dir, **flags)
-            plan(template)
+            if inert := inert_hparams(plan(template).request.hparams) & axes.keys() - switches:
+                raise UserError(f"The grid's {min(inert)} has no effect with these settings. Remove it.")
             stem = _folder_stem(template, overrides)
             for trial, draw in product(range(experiment.n_trials), experiment.draws()):
                 seed = job_seed(dataset.name, method.name, list(test_envs), draw, trial)

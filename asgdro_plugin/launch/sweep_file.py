@@ -39,6 +39,9 @@ def read_settings(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
         )
     layered = [_merged(top, _checked_keys(table, file, ())) for table in tables]
     if len(layered) > 1:
+        layered = [
+            {key: flags[key] for key in ("datasets", "algorithms") if key in flags} | each for each in layered
+        ]
         layered = _narrowed(layered, flags, file)
         flags = {key: value for key, value in flags.items() if key not in ("datasets", "algorithms")}
     experiments = [_validated(_with_flags(values, flags), file) for values in layered]

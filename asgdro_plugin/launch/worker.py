@@ -65,7 +65,7 @@ def job_command(job: Job) -> list[str]:
         sys.executable,
         "-m",
         __name__,
-        json.dumps(asdict(job), default=lambda path: str(path.absolute())),
+        json.dumps(asdict(job), default=lambda path: str(path.expanduser().absolute())),
     ]
 
 

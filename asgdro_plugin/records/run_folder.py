@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ Record = dict[str, Any]
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
 PREDICTIONS, SPLIT = "predictions.pt", "split.csv"
+SPARE_RESULTS, JOB_LIST = ".results.jsonl", ".jobs"
 FAILED, SLURM_ID, SLURM_LOGS = ".failed", ".slurm_id", ".slurm"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
@@ -62,14 +64,20 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        """Done, and with results that were not cut off afterwards, as by a copy that stopped."""
-        return self.is_done and self._parsed_lines(last_only=True)[-1:] not in ([], [None])
+        """Done, and with results that were not damaged afterwards, as by a copy that stopped."""
+        return self.is_done and bool(self.read_records(warns=False))
 
-    def mark_done(self, *, keep_models: bool = True) -> None:
-        write_text(self.path / DONE, "done")
+    def mark_done(self, records: Sequence[Record], *, keep_models: bool = True) -> None:
+        if not keep_models:  # The last checkpoint holds the only other copy.
+            self.write_records(records, SPARE_RESULTS)
+        write_text(self.path / DONE, f"done, {len(records)} records\n")
         if not keep_models:
             self.last_checkpoint.unlink()
             self.selected_checkpoint.unlink(missing_ok=True)
+
+    def restore_spare_results(self) -> None:
+        if self.is_done and (self.path / SPARE_RESULTS).exists() and not self.is_finished:
+            write_text(self.path / RESULTS, (self.path / SPARE_RESULTS).read_text("utf-8"))
 
     @property
     def has_failed(self) -> bool:
@@ -139,9 +147,9 @@ class RunFolder:
         if changes:
             more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
-        if not (self.is_finished or self.last_checkpoint.exists()):
+        if not (self.last_checkpoint.exists() or (self.path / SPARE_RESULTS).exists() or self.is_finished):
             raise UserError(
-                f"{self.path} holds an unfinished run without its {LAST}, so it cannot resume. {REMEDY}"
+                f"{self.path} holds an unfinished or damaged run without its {LAST}, so it cannot resume. {REMEDY}"
             )
 
     def identity(self) -> dict[str, Any]:
@@ -196,29 +204,37 @@ class RunFolder:
             if split_csv:
                 write_text(self.path / SPLIT, split_csv)
 
-    def write_records(self, records: Sequence[Record]) -> None:
+    def write_records(self, records: Sequence[Record], name: str = RESULTS) -> None:
         lines = [json.dumps(record, sort_keys=True, allow_nan=False) + "\n" for record in records]
-        write_text(self.path / RESULTS, "".join(lines))
+        write_text(self.path / name, "".join(lines))
 
-    def read_records(self) -> list[Record]:
-        """All records, or none if any is damaged: a score chosen from some of them would be wrong."""
-        records = self._parsed_lines(last_only=False)
-        if None in records:
-            log.warning(
-                "Record %d of %s is cut off or damaged.", records.index(None) + 1, self.path / RESULTS
-            )
-            return []
-        return [record for record in records if record]
-
-    def _parsed_lines(self, *, last_only: bool) -> list[Record | None]:
+    def read_records(self, *, warns: bool = True) -> list[Record]:
+        """All records, or none if any is damaged or missing: a score chosen from the rest would be wrong."""
         path = self.path / RESULTS
-        try:
-            content = path.read_bytes()
-        except FileNotFoundError:
-            return []
-        text = content.decode(json.detect_encoding(content), "replace")
-        lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
-        return [_parsed(line, path) for line in (lines[-1:] if last_only else lines)]
+        content = path.read_bytes() if path.exists() else b""
+        lines = content.decode(json.detect_encoding(content), "replace").replace("\r", "\n").split("\n")
+        records = [_parsed(line, path) for line in lines if line.strip()]
+        counted = re.search(rb"(\d+) records", (self.path / DONE).read_bytes()) if self.is_done else None
+        if counted and len(records) < int(counted[1]):
+            records.append(None)
+        if None not in records:
+            return [record for record in records if record]
+        if warns:
+            remedy = " Running the same command again restores it." if counted else ""
+            log.warning("Record %d of %s is cut off or damaged.%s", records.index(None) + 1, path, remedy)
+        return []
+
+
+def note_jobs(root: Path, folders: Sequence[Path]) -> None:
+    """Remember the latest launch's jobs, since those that have not started leave no folder."""
+    root.mkdir(parents=True, exist_ok=True)
+    with suppress(UserError):  # Another launcher may be writing the same list.
+        write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
+
+
+def jobs_not_started(root: Path) -> list[Path]:
+    listed = (root / JOB_LIST).read_text("utf-8").split() if (root / JOB_LIST).exists() else []
+    return [root / name for name in listed if not (root / name).exists()]
 
 
 def _parsed(line: str, path: Path) -> Record | None:

@@ -11,7 +11,8 @@ from asgdro_plugin.records.run_folder import Record
 def validation_score(record: Record) -> float:
     """The mean of the keys that the record names. An undefined score loses to any other."""
     values = [record[key] for key in record["selection_keys"]]
-    return -math.inf if None in values else float(np.mean(values))
+    score = math.nan if None in values else float(np.mean(values))
+    return -math.inf if math.isnan(score) else score
 
 
 def selected_record(records: Sequence[Record]) -> Record:

@@ -66,3 +66,14 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
                 f"{dataset}: leave-one-out selection lacks {len(missing)} runs of {algorithms}, "
                 f"those that hold out {pairs}. A sweep without --single_test_envs makes them."
             )
+
+
+def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
+    for dataset, own in grouped(
+        (run for run in runs if run.args["algorithm"] != "CLIP"), lambda run: run.args["dataset"]
+    ).items():
+        by_algorithm = grouped(own, lambda run: run.args["algorithm"])
+        draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}
+        if len(set(draws.values())) > 1:
+            counts = ", ".join(f"{name} {count}" for name, count in sorted(draws.items()))
+            yield f"{dataset}: the algorithms had different numbers of random draws ({counts})."

@@ -10,8 +10,8 @@ import numpy as np
 
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.metrics import display_scale
-from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.reporting.caveats import caveats, pairs_lacking
+from asgdro_plugin.records.run_folder import RunFolder, jobs_not_started
+from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
 
@@ -75,6 +75,20 @@ def build_report(root: Path, selection: str | None = None) -> Report:
         elif selection in (None, "validation"):
             report.cells += _fixed_split_cells(*names, runs)
         report.notes += caveats(runs)
+    report.notes += uneven_searches(report.runs)
+    if blind := {
+        pick.run.folder.path
+        for cell in report.cells
+        for pick in cell.picks
+        if not np.isfinite(pick.validation)
+    }:
+        report.notes.append(
+            f"{len(blind)} run(s), such as {min(blind)}, were selected without a validation score."
+        )
+    if waiting := jobs_not_started(root):
+        report.notes.append(
+            f"{len(waiting)} jobs of the latest launch have not started, such as {waiting[0].name}."
+        )
     if selection in (None, "leave_one_out"):
         report.lacking += pairs_lacking(report.runs)
     return report
@@ -95,8 +109,12 @@ def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) 
             means.append(float(np.mean(values)))
             yield Cell(dataset, algorithm, rule, name, "acc", means[-1], values, picks)
     if len(means) == len(environments):
+        # The mean is DomainBed's. It has an error only where every domain has the same trials.
+        is_even = all(len(values) == len(means) for values in by_trial.values())
         complete = [float(np.mean(values)) for values in by_trial.values() if len(values) == len(means)]
-        yield Cell(dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete)
+        yield Cell(
+            dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete if is_even else ()
+        )
 
 
 def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:

@@ -90,4 +90,6 @@ def select(rule: str, runs: Sequence[Run], test_env: int = -1) -> Pick | None:
         by_setting[run.setting].append(run)
     settings = sorted(by_setting, reverse=True)
     picks = (pick for setting in settings for pick in RULES[rule](by_setting[setting], test_env))
-    return max(picks, key=lambda pick: pick.validation, default=None)
+    return max(
+        picks, key=lambda pick: -np.inf if np.isnan(pick.validation) else pick.validation, default=None
+    )

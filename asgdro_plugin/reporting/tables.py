@@ -33,7 +33,7 @@ def cell_text(cell: Cell | None, usual_trials: int) -> str:
     places = decimals(cell.metric)
     text = f"{cell.mean:.{places}f}" + ("" if cell.stderr is None else f" ± {cell.stderr:.{places}f}")
     if not cell.values:
-        return f"{text} (no trial has every domain)"
+        return f"{text} (uneven trials)"
     return text if len(cell.values) == usual_trials else f"{text} ({_trials(len(cell.values))})"
 
 

@@ -15,6 +15,10 @@ class StopRequest:
     """0 until a signal has come."""
 
 
+def _is_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+
+
 @contextmanager
 def deferring_signals() -> Iterator[StopRequest]:
     """Note a signal for the loop to act on between steps. A second Ctrl-C stops at once."""
@@ -26,7 +30,7 @@ def deferring_signals() -> Iterator[StopRequest]:
         request.signal_number = request.signal_number or number
 
     handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in handled}
+    before = {number: signal.signal(number, note) for number in handled if not _is_nohup(number)}
     try:
         yield request
     finally:

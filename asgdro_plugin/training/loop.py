@@ -41,7 +41,9 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
         "processes": team.size if team.size > 1 else None,
     }
     folder.check_holds(identity)
-    if folder.is_finished:
+    if team.leads:
+        folder.restore_spare_results()
+    if team.gather(folder.is_finished)[0]:
         log.info("%s is finished already.", folder.path)
         return folder.read_records()
 
@@ -75,7 +77,7 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
         with deferring_signals() as stop:
             Steps(state, data, seed, stop).run(sampler)
             if team.leads:
-                folder.mark_done(keep_models=not job.skip_model_save)
+                folder.mark_done(state.records, keep_models=not job.skip_model_save)
     return state.records
 
 

@@ -182,12 +182,12 @@ def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, An
     if method.learns_prompts:
         values["domain_tokens"] = "batch" if dataset.environments else "train_mean"
     values = {name: value for name, value in (values | overrides).items() if name not in unused}
-    if ignored := sorted((unused | _inert(checked(values))) & overrides.keys()):
+    if ignored := sorted((unused | inert_hparams(checked(values))) & overrides.keys()):
         log.warning("%s does not use %s with these settings.", method.name, ", ".join(ignored))
     return values
 
 
-def _inert(hparams: Hparams) -> set[str]:
+def inert_hparams(hparams: Hparams) -> set[str]:
     """Names that other settings leave without effect."""
     is_inert = {
         "momentum": hparams.optimizer != "sgd",

@@ -73,6 +73,8 @@ def test_a_listed_command_is_the_same_job(asgdro, tmp_path):
 def test_every_sweep_file_expands(file):
     counts = Counter(job.algorithm for job in jobs_of(file))
     expected = {"smoke": 5, "domainbed_dplclip": 0, "domainbed_resnet50": 1320, "wilds": 6 + 7 * 18}
+    grids = {"cmnist": 1, "multinli": 1, "metashift": 4, "civilcomments": 4, "celeba": 12, "waterbirds": 18}
+    expected |= {name: 3 * 7 * 2 * 6 * more for name, more in grids.items()} | {"hcmnist": 3 * 2 * 8 * 4 * 6}
     assert counts["ASGDRO"] == expected[file.stem]
     assert counts["DPLCLIP_ASGDRO"] == (1320 if "dplclip" in file.stem else 0)
 
@@ -110,6 +112,8 @@ def test_flags_override_the_file_and_find_the_same_folders(tmp_path):
         ("grid = {rho = [1]}\nhparams = {rho = 1}", "both in the grid"),
         ('steps = "many"', "steps is 'many'"),
         ("algorithms = [ERM]", "not valid TOML.*line 2"),
+        ("grid = {momentum = [0, 0.9]}", "momentum has no effect"),
+        ('[[experiment]]\ndata_dir = "a"\n[[experiment]]\ndata_dir = "b"', "different data folders"),
         ("[experiment]", r"\[\[experiment\]\]"),
         ("test_envs = [4]", "out of range"),
         ("n_hparams = 1_000_000_000_000", "limit of 100,000.*--max_jobs"),

@@ -71,10 +71,12 @@ def test_a_failed_job_shows_its_log_and_the_others_go_on(asgdro, tmp_path, monke
     for answer, status in [("", 2), ("n\n", 0)]:
         monkeypatch.setattr("sys.stdin", io.StringIO(answer))
         asgdro(*delete, status=status)
+    assert "Give --datasets" in asgdro(*delete, "--algorithms", "LISA", "--skip_confirmation", status=2).err
     with RunFolder(tmp_path / failed).locked(0):
         assert "Deleted 0" in asgdro(*delete, "--skip_confirmation").out
     assert asgdro(*delete, "--skip_confirmation").out == f"{failed}\nDeleted 1 jobs.\n"
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob("[!.]*"))) == 2
+    assert "1 jobs of the latest launch have not started" in asgdro("report", tmp_path).err
 
 
 def test_d3_a_wrong_folder_is_refused_before_any_job(asgdro, tiny_pacs, tmp_path):
@@ -100,5 +102,5 @@ def test_an_interrupted_sweep_resumes_exactly(asgdro, tmp_path, number, send):
     assert any("with a checkpoint" in log.read_text() for log in tmp_path.glob("broken/*/train.log"))
     for name in ("broken", "whole"):
         assert asgdro(*command, tmp_path / name).out == "4 jobs: 4 done\n"
-    for folder in (tmp_path / "whole").iterdir():
+    for folder in (tmp_path / "whole").glob("[!.]*"):
         assert_same_run(folder, tmp_path / "broken" / folder.name)

@@ -112,3 +112,16 @@ def test_a_tuning_run_competes_with_its_own_seed_and_is_pointed_out(tmp_path):
     write_run(tmp_path / "tuning", [split_record(0.9, 0.9)], seed=2, steps=9)
     assert worst_group_values(tmp_path) == [50, 50, 90]
     assert "mix unlike runs" in build_report(tmp_path).notes[0]
+
+
+def test_an_average_over_uneven_trials_has_no_error_and_uneven_searches_are_named(tmp_path, asgdro):
+    for trial, env in [(0, 0), (0, 1), (0, 2), (0, 3), (1, 0), (1, 1), (1, 2), (1, 3), (2, 0)]:
+        write_run(
+            tmp_path / f"{trial}{env}", [domain_record(lambda *_: 0.8)], trial_seed=trial, test_envs=[env]
+        )
+    for draw, score in enumerate([0.5, float("nan")]):
+        records = [domain_record(lambda *_, score=score: score)]
+        write_run(tmp_path / f"erm{draw}", records, algorithm="ERM", hparams_seed=draw, test_envs=[0])
+    printed = asgdro("report", tmp_path, "--selection", "training_domain")
+    assert ("80.0 (uneven trials)" in printed.out, "nan" in printed.out) == (True, False)
+    assert "random draws (ASGDRO 1, ERM 2)" in printed.err

@@ -117,13 +117,27 @@ def test_a_write_that_fails_inside_torch_save_gets_the_same_message(tmp_path):
     assert not list(tmp_path.glob("*.partial"))
 
 
-def test_results_cut_off_after_the_run_finished_are_rebuilt(asgdro, tmp_path):
-    asgdro(*QUICK, tmp_path)
-    whole = (tmp_path / "results.jsonl").read_bytes()
-    (tmp_path / "results.jsonl").write_bytes(whole[:-50])
-    assert "Record 3 of" in asgdro("report", tmp_path, status=2).err
-    asgdro(*QUICK, tmp_path)
-    assert (tmp_path / "results.jsonl").read_bytes() == whole
+@pytest.mark.parametrize("flags", [[], ["--skip_model_save"]])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:-50],
+        lambda text: text.splitlines(True)[0],
+        lambda text: text.replace(b"}\n", b"\n", 1),
+    ],
+)
+def test_results_damaged_after_the_run_finished_are_restored(asgdro, tmp_path, damage, flags):
+    asgdro(*QUICK, tmp_path / "run", *flags)
+    results = tmp_path / "run" / "results.jsonl"
+    whole = results.read_bytes()
+    results.write_bytes(damage(whole))
+    assert "is cut off or damaged" in asgdro("report", tmp_path, status=2).err
+    assert (
+        "Deleted 0"
+        in asgdro("sweep", "delete_incomplete", "--output_dir", tmp_path, "--skip_confirmation").out
+    )
+    asgdro(*QUICK, tmp_path / "run", *flags)
+    assert results.read_bytes() == whole
 
 
 def test_torchrun_equals_one_process_and_resumes(asgdro, tmp_path):

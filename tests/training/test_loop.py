@@ -24,7 +24,7 @@ def run(folder, hparams=None, **flags):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("algorithm", ["ERM", "ASAM", "GroupDRO", "ASGDRO"])
+@pytest.mark.parametrize("algorithm", ["ERM", "ASAM", "GroupDRO", "ASGDRO", "LISA"])
 def test_every_algorithm_learns_a_held_out_domain(tmp_path, algorithm, device):
     flags = {"dataset": "DebugDigits", "test_envs": (1,), "steps": 60, "device": device}
     records = run(tmp_path, {"lr": 0.01, "batch_size": 16}, algorithm=algorithm, **flags)
