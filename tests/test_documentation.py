@@ -37,12 +37,37 @@ def test_python_blocks_train_a_model(name, tmp_path, monkeypatch):
     assert variables["result"].group_weights.sum().item() == pytest.approx(1)
 
 
+def commands_in(text):
+    lines = text.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("asgdro ")]
+
+
 def test_readme_commands_that_need_no_data(asgdro, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lines = "".join(blocks(ROOT / "README.md", "sh")).replace("\\\n", " ").splitlines()
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("asgdro ")]
-    printed = [asgdro(*c).out for c in commands if c[0] in ("train", "report") and "--data_dir" not in c]
-    assert "selected on" in printed[-1]
+    commands = commands_in(
+        "".join(block for block in blocks(ROOT / "README.md", "sh") if "DATA" not in block)
+    )
+    assert "selected on" in [asgdro(*command).out for command in commands][-1]
+
+
+def test_the_tutorial(asgdro, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, variables = ROOT / "docs" / "own_data.md", {}
+    before, after = blocks(page, "python")
+    exec(before, variables)
+    for command in commands_in("".join(blocks(page, "sh"))):
+        assert "warning" not in asgdro(*command).err
+    exec(after, variables)
+    assert variables["predicted"] == ["red", "blue"]
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 161
+
+
+def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
+    (tmp_path / "a.toml").write_text(*blocks(ROOT / "docs" / "sweeps.md", "toml"))
+    assert (
+        "108 jobs"
+        in asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

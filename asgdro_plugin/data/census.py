@@ -59,8 +59,8 @@ class Census:
                 yield f"{problem}: {some_of(self.group_names[i] for i in np.flatnonzero(flagged).tolist())}."
         if self.class_names:
             by_class = self.counts(self.labels, len(self.class_names))
-            if (unseen := np.flatnonzero((by_class[0] == 0) & by_class.any(0))).size:
-                yield f"Classes missing from training: {some_of(self.class_names[i] for i in unseen.tolist())}."
+            if unseen := np.flatnonzero((by_class[0] == 0) & by_class.any(0)).tolist():
+                yield f"Classes missing from training: {some_of(self.class_names[i] for i in unseen)}."
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
             if twins := _near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."

@@ -149,7 +149,7 @@ class RunFolder:
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
         if not (self.last_checkpoint.exists() or (self.path / SPARE_RESULTS).exists() or self.is_finished):
             raise UserError(
-                f"{self.path} holds an unfinished or damaged run without its {LAST}, so it cannot resume. {REMEDY}"
+                f"{self.path} holds an incomplete run without its {LAST}, so it cannot resume. {REMEDY}"
             )
 
     def identity(self) -> dict[str, Any]:

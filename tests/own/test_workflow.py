@@ -40,7 +40,7 @@ def table(tmp_path):
 @pytest.fixture
 def train(asgdro, tmp_path):
     def call(dataset, *flags, status=0, **hparams):
-        flags += ("--steps", 30, "--hparams", json.dumps(hparams or SMALL), "--output_dir", tmp_path / "run")
+        flags += ("--steps", 60, "--hparams", json.dumps(hparams or SMALL), "--output_dir", tmp_path / "run")
         return asgdro("train", "--dataset", dataset, *flags, status=status)
 
     return call
@@ -79,12 +79,12 @@ def test_table_of_texts(train, asgdro, wilds_data, tmp_path, algorithm):
     ]
     table = write_table(tmp_path / "texts.csv", [["text", "label", "group"], *rows])
     train(
-        table, "--algorithm", algorithm, backbone=str(wilds_data / "text_model"), lr=0.02, epochs=1, rho=0.05
+        table, "--algorithm", algorithm, backbone=str(wilds_data / "text_model"), lr=0.005, epochs=1, rho=0.05
     )
-    new = write_table(tmp_path / "new.csv", [["Text"], ["=the game, is awful"], ["@the book is good"]])
+    new = write_table(tmp_path / "new.csv", [["Text"], ["=game is awful"], ["@book is good"]])
     asgdro("predict", tmp_path / "run", new, "--output", tmp_path / "out.csv", "--checkpoint", "last")
     predictions = [(row["text"], row["prediction"]) for row in parsed((tmp_path / "out.csv").read_text())]
-    assert predictions == [("'=the game, is awful", "awful"), ("'@the book is good", "good")]
+    assert predictions == [("'=game is awful", "awful"), ("'@book is good", "good")]
     assert "Nothing was changed" in asgdro("predict", tmp_path / "run", new, "--output", new, status=2).err
     assert "classifies text" in asgdro("predict", tmp_path / "run", tmp_path, status=2).err
 

@@ -26,6 +26,9 @@ RUNNER_ONLY = (
     "scheduler",
     "warmup_steps",
     "lr_decay",
+    "box_agreement",
+    "max_rows",
+    "max_megapixels",
 )
 # A sweep gives these to all its algorithms, and nobody expects a baseline to read them.
 HARMLESS_ELSEWHERE = PERTURBATION | MIXING | CLIP | PROMPTS
