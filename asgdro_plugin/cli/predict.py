@@ -37,6 +37,8 @@ def main(program: str, arguments: Sequence[str]) -> None:
     options = parse(Options, program, arguments)
     if options.output and options.output.exists():
         raise UserError(f"{options.output} exists. Nothing was changed. Choose another --output.")
+    if options.output:
+        options.output.parent.mkdir(parents=True, exist_ok=True)
 
     from asgdro_plugin.data.own.unlabelled import read_inputs
     from asgdro_plugin.training.devices import pick_device
@@ -51,12 +53,14 @@ def main(program: str, arguments: Sequence[str]) -> None:
         [named] if named else [model.args.get(f"{kind}_column") or kind, kind],
     )
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([kind, "prediction", *(f"p_{name}" for name in model.class_names)])
-    for shown, row in zip(inputs.shown, model.probabilities(inputs.examples), strict=True):
-        writer.writerow(
-            [csv_safe(shown), csv_safe(model.class_names[row.argmax()]), *(f"{p:.6f}" for p in row)]
-        )
+    # Quoted, so that no delimiter or line break inside a text can start a cell.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(
+        [kind, "prediction", *(f"p_{name}" for name in model.class_names), *["line"] * bool(inputs.lines)]
+    )
+    for i, row in enumerate(model.probabilities(inputs.examples)):
+        names = csv_safe(inputs.shown[i]), csv_safe(model.class_names[row.argmax()])
+        writer.writerow([*names, *(round(p, 6) for p in row.tolist()), *inputs.lines[i : i + 1]])
     if options.output:
         write_text(options.output, text.getvalue())
     else:

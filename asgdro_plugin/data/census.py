@@ -1,6 +1,7 @@
 """A data set's classes, splits and groups, and what in them would spoil a run. It needs no torch."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Census:
             by_class = self.counts(self.labels, len(self.class_names))
             if unseen := np.flatnonzero((by_class[0] == 0) & by_class.any(0)).tolist():
                 yield f"Classes missing from training: {some_of(self.class_names[i] for i in unseen)}."
+            if unchecked := np.flatnonzero((by_class[0] > 0) & (by_class[1] == 0)).tolist():
+                yield f"Classes missing from validation: {some_of(self.class_names[i] for i in unchecked)}."
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
             if twins := _near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."
@@ -90,6 +93,6 @@ class Census:
 def _near_twins(names: Sequence[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:
-        is_number = name.replace(".", "", 1).isdecimal()
-        alike[float(name) if is_number else " ".join(name.casefold().split())].append(name)
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        alike[float(plain) if plain.replace(".", "", 1).isdecimal() else plain].append(name)
     return [" and ".join(map(repr, same)) for same in alike.values() if len(same) > 1]

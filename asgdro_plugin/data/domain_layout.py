@@ -1,5 +1,6 @@
 """Finding the files of a data set laid out as ``folder/domain/class/image``. It needs no torch."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 from asgdro_plugin.data.pictures import IMAGE_SUFFIXES
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
+
+log = logging.getLogger(__name__)
+OTHER_PICTURE_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".dcm")
 
 
 def is_hidden(name: str) -> bool:
@@ -27,6 +31,13 @@ def images_under(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> It
         for name in names:
             if name.lower().endswith(suffixes) and not is_hidden(name):
                 yield f"{parent}{os.sep}{name}"
+        if unread := [name for name in names if name.lower().endswith(OTHER_PICTURE_SUFFIXES)]:
+            log.warning(
+                "%d file(s) in %s, such as %s, are left out. Convert them to JPEG.",
+                len(unread),
+                parent,
+                unread[0],
+            )
 
 
 def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:

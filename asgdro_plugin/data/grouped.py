@@ -81,6 +81,8 @@ class GroupedData:
     environments: tuple[str, ...] | None = None
     headline: tuple[str, ...] = ("acc", "worst_group_acc")
     """The metrics that a report's table shows, for fixed splits."""
+    inputs_digest: str = ""
+    """Tells apart two versions of a user's table that have the same labels and groups."""
     split_csv: str | None = None
     """A split that we made, to be saved with the run."""
     every_group: Callable[[], tuple[Rows, list[str]]] | None = None

@@ -10,7 +10,7 @@ import numpy as np
 from asgdro_plugin import progress
 from asgdro_plugin.data.census import Census, some_of
 from asgdro_plugin.data.own.manifest import read_manifest
-from asgdro_plugin.data.pictures import Decoder, reading
+from asgdro_plugin.data.pictures import Decoder, is_cut_off, reading
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError
 
@@ -61,7 +61,7 @@ def file_warnings(census: Census, decoder: Decoder) -> Iterator[str]:
     """Decodes every image, as training would."""
     if not census.files:
         return
-    problems, contents = [], []
+    problems, contents, cut_off = [], [], []
     first_name: dict[bytes, str] = {}
     with progress.task("Reading images", len(census.files)) as advance:
         for row, path in enumerate(census.files):
@@ -70,6 +70,7 @@ def file_warnings(census: Census, decoder: Decoder) -> Iterator[str]:
                 with reading(path):
                     content = Path(path).read_bytes()
                 decoder(path, content)
+                cut_off += [path] * is_cut_off(content)
                 digest = hashlib.sha256(content).digest()
                 is_same_file = first_name.get(digest) == path  # The census names those.
                 first_name.setdefault(digest, path)
@@ -78,6 +79,8 @@ def file_warnings(census: Census, decoder: Decoder) -> Iterator[str]:
                 problems.append(str(error).removesuffix(" Replace or remove it.").rstrip("."))
             contents.append(key)
             advance(1)
+    if cut_off:
+        yield f"{len(cut_off):,} file(s) are cut off, and load only in part: {some_of(cut_off)}."
     if problems:
         yield f"{len(problems):,} unreadable file(s), any of which would stop a run: {some_of(problems)}."
     yield from census.shared_by_splits("Copies of one picture", contents, census.files.__getitem__)

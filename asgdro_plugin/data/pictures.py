@@ -34,6 +34,17 @@ def reading(path: str) -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = before
 
 
+def is_cut_off(content: bytes) -> bool:
+    """For a picture that `Decoder` accepts."""
+    with reading(""):
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
+        try:
+            Image.open(io.BytesIO(content)).load()
+        except (OSError, SyntaxError):
+            return True
+    return False
+
+
 @dataclass(frozen=True)
 class Decoder:
     as_viewer: bool = False
@@ -52,11 +63,15 @@ class Decoder:
 
 def as_a_viewer_shows(image: Image.Image) -> Image.Image:
     """Upright, in 8-bit RGB, and on white where it is transparent."""
+    is_png = image.format == "PNG"
     image = ImageOps.exif_transpose(image) or image
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.
-        levels = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
-        image = Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        levels, clear = np.nan_to_num(np.asarray(image, np.float32)), image.info.get("transparency")
+        # 16-bit files have a fixed range. For wider ones, take the usual range that holds the values.
+        ranges = (65535,) if ";16" in image.mode or is_png else (1, 255, 65535, levels.max())
+        white = next(top for top in ranges if levels.max() <= top)
+        grey = np.where(levels == clear, 255, levels * (255 / white))
+        image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
     if image.mode == "CMYK" and image.info.get("icc_profile"):
         from PIL import ImageCms
 

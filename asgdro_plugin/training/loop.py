@@ -83,7 +83,7 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
 
 def _fingerprint(data: GroupedData) -> str:
     """Tells one copy of a data set from another by its sizes, labels and groups, wherever it lies."""
-    digest = hashlib.sha256(repr(data.task.class_names).encode())
+    digest = hashlib.sha256(f"{data.task.class_names!r}{data.inputs_digest}".encode())
     for split in (data.train, *data.evaluation.values()):
         digest.update(split.targets.numpy().tobytes() + split.groups.numpy().tobytes())
     return f"{len(data.train)} training examples, hash {digest.hexdigest()[:12]}"

@@ -45,6 +45,12 @@ class TrainedModel(nn.Module):
         """A batch on the model's device, from texts, or from image files or PIL pictures."""
         batch = [examples] if isinstance(examples, str | os.PathLike | Image.Image) else list(examples)
         task = self.method.task
+        if not batch or not all(
+            isinstance(x, str if self.takes_text else str | os.PathLike | Image.Image) for x in batch
+        ):
+            raise UserError(
+                f"Pass one or more {'texts' if self.takes_text else 'image files or PIL pictures'}."
+            )
         if task.preprocessing in ("none", "text_pairs"):
             raise UserError(
                 f"The inputs of {self.args['dataset']} are neither image files nor single texts. "

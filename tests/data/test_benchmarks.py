@@ -82,10 +82,8 @@ def test_hcmnist_reports_four_scores_from_unzipped_files(train, asgdro, mnist_di
 
 
 def test_on_cmnist_erm_follows_the_colour_and_asgdro_does_not(train, mnist_dir):
-    runs = (
-        train("CMNIST", mnist_dir, "--algorithm", name, backbone="small_cnn", epochs=3)
-        for name in ("ERM", "ASGDRO")
-    )
+    hparams = {"backbone": "small_cnn", "optimizer": "adam", "batch_size": 64, "epochs": 3}
+    runs = (train("CMNIST", mnist_dir, "--algorithm", name, **hparams) for name in ("ERM", "ASGDRO"))
     erm, asgdro = (selected_record(records)["test_worst_group_acc"] for records in runs)
     assert erm < 0.45
     assert asgdro > 0.65

@@ -25,6 +25,8 @@ def palette():
         ("clear_grey.png", Image.new("LA", (4, 4), (0, 0)), {}, (255, 255, 255)),
         ("deep.png", Image.fromarray(np.full((4, 4), 100 * 257, "uint16")), {}, (100, 100, 100)),
         ("deep.tif", Image.fromarray(np.full((4, 4), 100 * 257, "uint16")), {}, (100, 100, 100)),
+        ("clear.png", Image.fromarray(np.zeros((4, 4), "uint16")), {"transparency": 0}, (255, 255, 255)),
+        ("wide.tif", Image.new("I", (4, 4), 200), {}, (200, 200, 200)),
         ("float.tif", Image.new("F", (4, 4), 0.4), {}, (102, 102, 102)),
     ],
 )

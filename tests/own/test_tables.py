@@ -112,6 +112,11 @@ def test_renamed_columns_backslashes_and_several_grouping_columns(tmp_path):
         (text_of([*ROWS, ["x", "1", "north", "0"]]), "Line 7 of .* has the split '0'"),
         (text_of() + "a, b,1,north,test\n", "Line 7 of .* more cells"),
         (text_of() + '"open,1,north,test\nb,1,north,test\n', "Line 7 of .* unclosed quote"),
+        (
+            text_of() + '"I hate it,1,north,test\nfine,1,north,test\nit is 5",1,north,test\n',
+            "Line 7 of .* runs on",
+        ),
+        ("text,label,group,note\nhello, world,pos,a,\nhi,neg,a,\n", "Line 2 of .* more cells"),
         (text_of() + "Total\n", "Line 7 of"),
         (text_of(header=["text", "lable", "group", "split"]), "Did you mean 'lable'.*--label_column"),
         (text_of(header=["text", "label", "site", "split"]), "--groupby"),
@@ -157,3 +162,34 @@ def test_validation_is_carved_from_training_and_never_from_test(tmp_path):
     )
     splits = manifest(tmp_path / "a.csv").census.splits
     assert (np.bincount(splits[:20]).tolist(), set(splits[20:])) == ([17, 3], {2})
+
+
+@pytest.mark.parametrize("twin", ["NORTH", "north.", "ｎｏｒｔｈ"])
+def test_names_that_may_be_one_are_kept_apart_with_a_warning(tmp_path, twin):
+    (tmp_path / "a.csv").write_text(text_of([*ROWS, ["x", "1", twin, "test"]]), "utf-8")
+    twins = [warning for warning in manifest(tmp_path / "a.csv").census.warnings() if "may be one" in warning]
+    assert ["'01' and '1'" in twins[0], repr(twin) in twins[1]] == [True, True]
+
+
+def test_the_made_split_favours_no_class():
+    rows = np.arange(4000)
+    splits = stratified_split(rows // 8, rows % 2, 2, seed=0)
+    assert [(rows[splits == split] % 2).mean() for split in (1, 2)] == pytest.approx([0.5, 0.5], abs=0.07)
+
+
+def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
+    (tmp_path / "a.tsv").write_text('text\tlabel\tgroup\n"I hate it\ta\tg\nfine\tb\tg\nit is 5"\tb\tg\n')
+    assert [row[0] for row in rows_of(tmp_path / "a.tsv")] == ['"I hate it', "fine", 'it is 5"']
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", text_of().encode() + b"caf\xe9,1,north,test\n", "Line 7 of .* is not UTF-8"),
+        ("a.jsonl", b'{"text": "x", "label": [1, 2], "group": "g"}', "Line 1 of .* list or object"),
+    ],
+)
+def test_mixed_encodings_and_lists_are_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        manifest(tmp_path / name)

@@ -60,7 +60,7 @@ def test_table_of_images(train, asgdro, table, tmp_path, tiny_clip, algorithm):
     assert (len(tested), splits[0]["line"], list(predictions[0])) == (
         6,
         "2",
-        ["path", "prediction", "p_-1", "p_=dark()"],
+        ["path", "prediction", "p_-1", "p_=dark()", "line"],
     )
     assert algorithm == "DPLCLIP" or saved["record"]["test_worst_group_acc"] == 1
 
@@ -157,3 +157,14 @@ def test_a_model_of_format_1_predicts(asgdro, tmp_path):
     (row,) = parsed(asgdro("predict", FIXTURES / "format_1" / "unfinished_run", tmp_path / "a.png").out)
     assert float(row["p_0-4"]) + float(row["p_5-9"]) == pytest.approx(1, abs=1e-5)
     assert "There is no" in asgdro("predict", tmp_path, tmp_path / "a.png", status=2).err
+
+
+def test_a_table_whose_inputs_changed_is_another_run(train, table):
+    train(table, "--path_column", "file")
+    table.write_text(table.read_text().replace("\\0.PNG", "\\1.PNG"))
+    assert "different run: data is" in train(table, "--path_column", "file", status=2).err
+
+
+def test_folders_named_like_splits_are_not_taken_for_domains(train, tmp_path):
+    write_domains(tmp_path / "data", ["train", "val"])
+    assert "splits, not domains" in train(tmp_path / "data", status=2).err

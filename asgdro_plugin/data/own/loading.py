@@ -46,4 +46,8 @@ def load_table(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         manifest.domain_of_group,
         preprocessing="own" if census.files else "text",
     )
-    return replace(data, split_csv=manifest.split_as_csv() if manifest.made_split else None)
+    return replace(
+        data,
+        inputs_digest=manifest.digest_of_inputs(),
+        split_csv=manifest.split_as_csv() if manifest.made_split else None,
+    )

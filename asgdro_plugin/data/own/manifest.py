@@ -1,6 +1,7 @@
 """A table of examples, checked and coded. It needs no torch."""
 
 import csv
+import hashlib
 import io
 import logging
 import os
@@ -16,7 +17,7 @@ import numpy as np
 
 from asgdro_plugin.data.census import Census, Codes
 from asgdro_plugin.data.own.columns import Columns, required
-from asgdro_plugin.data.own.tables import Table, folded, place, read_table, surely_has_more_rows
+from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, read_table, surely_has_more_rows
 from asgdro_plugin.data.spec import DataRequest
 from asgdro_plugin.errors import UserError
 
@@ -46,6 +47,11 @@ class Manifest:
     def check_files_exist(self) -> None:
         for file, line in zip(self.census.files or (), self.lines.tolist(), strict=False):
             check_exists(file, self.path, line)
+
+    def digest_of_inputs(self) -> str:
+        folder = f"{self.path.parent}{os.sep}"
+        inputs = self.census.texts or [file.removeprefix(folder) for file in self.census.files or ()]
+        return hashlib.sha256("\0".join(inputs).encode(errors="replace")).hexdigest()
 
     def split_as_csv(self) -> str:
         text = io.StringIO()
@@ -114,6 +120,8 @@ class _Reader:
                     raise self.too_many(table.path, "groups")
             if not (value := cells[source].strip()):
                 raise _empty_cell(table, line, source)
+            if value == NOT_SCALAR:
+                raise UserError(f"{table.where(line)} has a list or object as its {kind}. Give one value.")
             inputs.append(value)
             coded.append(codes[raw])
             lines.append(line)
@@ -157,6 +165,9 @@ def _cleaned(
     table: Table, line: int, positions: Sequence[int], raw: Sequence[str], *, has_split: bool
 ) -> tuple[str, ...]:
     values = [unicodedata.normalize("NFC", cell.strip().strip("\u200b\ufeff")) for cell in raw]
+    if NOT_SCALAR in values:
+        title = table.header[positions[values.index(NOT_SCALAR)]]
+        raise UserError(f"{table.where(line)} has a list or object as its {title}. Give one value.")
     if "" in values:
         raise _empty_cell(table, line, positions[values.index("")])
     if has_split:
@@ -198,13 +209,21 @@ def _completed(path: Path, given: Codes | None, groups: Codes, labels: Codes, se
 
 def stratified_split(groups: Codes, labels: Codes, held_out_splits: int, seed: int) -> Codes:
     """Each group gives its share to each held-out split, at least one if it can, spread over its classes."""
-    order = np.lexsort((np.random.RandomState(seed).permutation(len(groups)), labels, groups))
+    random = np.random.RandomState(seed)
+    order = np.lexsort(
+        (random.permutation(len(groups)), random.permutation(labels.max() + 1)[labels], groups)
+    )
     sizes = np.bincount(groups)
     size = sizes[groups[order]]
     position = np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups[order]]
     wanted = held_out_splits * np.maximum(1, np.round(SHARE_PER_HELD_OUT_SPLIT * size).astype(np.int64))
     taken = np.minimum(wanted, size - 1)
-    before, after = ((2 * p * taken + size) // (2 * size) for p in (position, position + 1))
+    # Picks are evenly spaced from a random start, so that no class is always the one left over.
+    offset, first = (
+        draws[groups[order]]
+        for draws in (random.randint(np.maximum(sizes, 1)), random.randint(2, size=len(sizes)))
+    )
+    before, after = ((p * taken + offset) // size for p in (position, position + 1))
     splits = np.zeros(len(groups), np.int64)
-    splits[order] = np.where(after > before, 1 + before % held_out_splits, 0)
+    splits[order] = np.where(after > before, 1 + (before + first * (taken > 1)) % held_out_splits, 0)
     return splits

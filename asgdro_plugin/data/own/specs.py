@@ -37,5 +37,18 @@ def spec_for(path: Path, columns: Columns) -> DatasetSpec:
             f"A folder must be laid out as {path}/<domain>/<class>/<image>, with two domains or more, but "
             f"{odd or f'it has {len(domains)}'}. For other layouts, list the images in a table."
         )
+    if {name.lower() for name in domains} <= {
+        "train",
+        "training",
+        "val",
+        "valid",
+        "validation",
+        "dev",
+        "test",
+    }:
+        raise UserError(
+            f"The folders in {path} ({', '.join(domains)}) are splits, not domains. "
+            "List the images in a table with the columns path, label, group and split."
+        )
     space = {**_IMAGES, **fixed(batch_size=16)}
     return DatasetSpec(str(path), f"{_LOADERS}:load_folder", space, environments=tuple(domains), steps=1001)

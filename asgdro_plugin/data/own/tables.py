@@ -2,16 +2,20 @@
 
 import csv
 import json
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from asgdro_plugin.errors import UserError, first_line
 
+log = logging.getLogger(__name__)
+NOT_SCALAR = "\0a list or object"
 DELIMITERS = ",\t;|"
 DELIMITED, JSON_LINES, PARQUET = (".csv", ".tsv", ".tab", ".txt"), (".jsonl", ".ndjson"), (".parquet", ".pq")
 SUFFIXES = (*DELIMITED, *JSON_LINES, *PARQUET)
@@ -64,6 +68,8 @@ def read_table(path: Path, landmarks: Sequence[str], consume: Callable[[Table], 
     with path.open("rb") as raw:
         detected = json.detect_encoding(raw.read(4))  # By byte-order mark, or by UTF-16's zero bytes.
     for encoding in (detected, "cp1252") if detected == "utf-8" else (detected,):
+        if encoding == "cp1252":
+            _check_is_not_damaged_utf8(path)
         try:
             with path.open(encoding=encoding) as file:
                 if suffix in JSON_LINES:
@@ -100,7 +106,9 @@ def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', lines[0], re.IGNORECASE) if lines else None
     candidates = []
     for number, line in enumerate(lines):
-        for delimiter in declared[1] if declared else DELIMITERS:
+        for delimiter in (
+            declared[1] if declared else "\t" * (path.suffix.lower() in (".tsv", ".tab")) + DELIMITERS
+        ):
             cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
             if not (declared and number == 0) and any(map(str.strip, cells)):
                 found = len(landmarks & set(map(folded, cells)))
@@ -108,33 +116,74 @@ def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple
     if not candidates:
         raise UserError(f"{path} is empty. It needs a header and a row for each example.")
     _, number, _, delimiter = max(candidates, key=lambda candidate: candidate[:3])
+    if any(line.strip(f"{DELIMITERS} \n") for line in lines[bool(declared) : -number]):
+        _warn_once(
+            f"The header of {path} is taken to be line {1 - number}, and what is above it is left out."
+        )
     return -number, delimiter
 
 
 def _checked_rows(path: Path, reader: Any, start: int) -> Rows:
     """The header first. Empty rows and repeats of the header are passed over."""
-    header: list[str] = []
+    delimiter = reader.dialect.delimiter
     line = start + 1
     try:
+        header: list[str] = next(reader)
+        width, previous = len(header), header
+        yield line, header
+        first_longer, has_exact = 0, False
+        line = start + reader.line_num + 1
         for cells in reader:
-            if not header:
-                header = cells
-                while not header[-1].strip():
-                    header.pop()
-                yield line, header
-            elif len(cells) > len(header) and any(map(str.strip, cells[len(header) :])):
-                raise UserError(
-                    f"{place(path, line)} has more cells than the header's {len(header)}. "
-                    f"Put quotes around any text that holds {reader.dialect.delimiter!r}."
+            if any(map(str.strip, cells)) and (width == 1 or cells[:width] != header):
+                # Blank extra cells are harmless on every row. On some, they betray an unquoted delimiter.
+                first_longer, has_exact = (
+                    first_longer or line * (len(cells) > width),
+                    has_exact or len(cells) == width,
                 )
-            elif cells[: len(header)] != header and any(map(str.strip, cells)):
-                yield line, cells if len(cells) >= len(header) else cells + [""] * (len(header) - len(cells))
+                if first_longer and (has_exact or any(map(str.strip, cells[width:]))):
+                    raise UserError(
+                        f"{place(path, first_longer if has_exact else line)} has more cells than the header's "
+                        f"{width}. Put quotes around any text that holds {delimiter!r}."
+                    )
+                if start + reader.line_num > line and _swallowed_rows(cells, previous, delimiter):
+                    raise csv.Error("it runs on through what look like further rows")
+                yield line, cells if len(cells) >= width else cells + [""] * (width - len(cells))
+                previous = cells
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise _Misread(
             f"{place(path, line)} has a stray or unclosed quote ({error}). "
             'Put the whole cell in quotes, and write a quote inside it as "".'
         ) from None
+
+
+def _swallowed_rows(cells: Sequence[str], previous: Sequence[str], delimiter: str) -> bool:
+    """Whether a cell holds exactly the delimiters of whole rows, and values seen beside it."""
+    for cell in cells:
+        if 0 < cell.count(delimiter) == (len(cells) - 1) * cell.count("\n"):
+            fields = set(cell.replace("\n", delimiter).split(delimiter)) - {""}
+            return delimiter == "\t" or not fields.isdisjoint([*cells, *previous])
+    return False
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _check_is_not_damaged_utf8(path: Path) -> None:
+    """Read as Windows-1252, one stray byte would garble every other accent."""
+    sound, unsound = 0, []
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.isascii():
+                if "\ufffd" in line.decode(errors="replace"):
+                    unsound.append(number)
+                else:
+                    sound += 1
+    if 10 * sound > len(unsound):  # A line of Windows-1252 may be valid UTF-8 by chance.
+        raise UserError(f"{place(path, unsound[0])} is not UTF-8, though other lines are. Retype that line.")
+    _warn_once(f"{path} is not UTF-8, so it is read as Windows-1252. If it is neither, save it as UTF-8.")
 
 
 def _json_lines(path: Path, file: TextIO) -> Table:
@@ -187,6 +236,10 @@ def _text(value: Any) -> str:
         return value
     if isinstance(value, float):  # pandas stores whole numbers so wherever one is missing.
         return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, list | dict):
+        return NOT_SCALAR
     return "" if value is None else str(value)
 
 

@@ -15,13 +15,15 @@ class Unlabelled(NamedTuple):
     shown: list[str]
     """As the user wrote them."""
     examples: list[str]
+    lines: list[int]
+    """Each one's line, for a table."""
 
 
 def read_inputs(path: Path, kind: str, columns: list[str]) -> Unlabelled:
     """``kind`` is ``path`` or ``text``. A table's first column among ``columns`` is used."""
     if not path.exists():
         raise UserError(f"There is nothing at {path}. Give an image, a folder of images, or a table.")
-    if path.is_file() and path.suffix.lower() in SUFFIXES:
+    if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".xlsx", ".xls", ".ods", ".json"):
         found = read_table(
             path, [*columns, "label", "group", "split"], lambda table: _column(table, kind, columns)
         )
@@ -29,7 +31,7 @@ def read_inputs(path: Path, kind: str, columns: list[str]) -> Unlabelled:
         raise UserError(f"This run classifies text, and {path} is no table. Give one with a column of texts.")
     else:
         files = list(images_under(path, MORE_IMAGE_SUFFIXES)) if path.is_dir() else [str(path)]
-        found = Unlabelled(files, files)
+        found = Unlabelled(files, files, [])
     if not found.examples:
         raise UserError(f"{path} holds nothing to predict on. Give an image, a folder of images, or a table.")
     return found
@@ -38,8 +40,9 @@ def read_inputs(path: Path, kind: str, columns: list[str]) -> Unlabelled:
 def _column(table: Table, kind: str, columns: list[str]) -> Unlabelled:
     name = next((name for name in columns if table.column(name) is not None), columns[0])
     position = required(table, name, f"Name the column with --{kind}_column.")
-    found, folder = Unlabelled([], []), str(table.path.parent)
+    found, folder = Unlabelled([], [], []), str(table.path.parent)
     for line, cells in table.rows:
+        found.lines.append(line)
         found.shown.append(cell := cells[position].strip())
         found.examples.append(cell if kind == "text" else file_in(cell, folder))
         if kind == "path":
