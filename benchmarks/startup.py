@@ -24,5 +24,7 @@ with tempfile.TemporaryDirectory() as scratch:
             subprocess.run([Path(scratch, name, "bin", "python"), "-c", "pass"], check=True)
             samples.append(1000 * (time.perf_counter() - started))
 
-plain, hooked = map(statistics.median, times.values())
-print(f"{plain:.1f} ms without, {hooked:.1f} ms with it: {hooked - plain:+.1f} ms, {hooked / plain:.2f}×")
+# Differences within each pair, since a machine's speed drifts by more than the hook costs.
+added = statistics.median(hooked - plain for plain, hooked in zip(*times.values(), strict=True))
+plain = statistics.median(times["without"])
+print(f"{plain:.1f} ms without the hook, {added:+.1f} ms with it: {1 + added / plain:.2f}×")

@@ -12,7 +12,7 @@ _LOADERS = "asgdro_plugin.data.own.loading"
 _IMAGES = {
     **fixed(backbone="resnet18.a1_in1k", image_size=224, optimizer="adamw", weight_decay=0.01),
     **fixed(scheduler="cosine", warmup_steps=10, batch_size=32),
-    "lr": power_of_ten(5e-4, -4.5, -3),
+    "lr": power_of_ten(2e-3, -4, -2.5),  # These weights fine-tune slowly at usual rates.
 }
 _TEXT = {
     **fixed(backbone="distilbert/distilbert-base-uncased", max_token_length=256, optimizer="adamw"),

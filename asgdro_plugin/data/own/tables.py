@@ -142,8 +142,8 @@ def _checked_rows(path: Path, reader: Any, start: int) -> Rows:
                 )
                 if first_longer and (has_exact or any(map(str.strip, cells[width:]))):
                     raise UserError(
-                        f"{place(path, first_longer if has_exact else line)} has more cells than the header's "
-                        f"{width}. Put quotes around any text that holds {delimiter!r}."
+                        f"{place(path, first_longer if has_exact else line)} has more cells than "
+                        f"the header's {width}. Put quotes around any text that holds {delimiter!r}."
                     )
                 if start + reader.line_num > line and _swallowed_rows(cells, previous, delimiter):
                     raise csv.Error("it runs on through what look like further rows")
