@@ -113,7 +113,7 @@ def launch(program: str, arguments: Sequence[str]) -> int:
     from asgdro_plugin.launch import control
     from asgdro_plugin.launch.resources import slots
     from asgdro_plugin.launch.worker import Outcome
-    from asgdro_plugin.records.run_folder import note_jobs
+    from asgdro_plugin.records.sweep_folder import note_jobs
 
     if (options.slurm or options.detach) and options.command_launcher != "slurm":
         raise UserError("--slurm and --detach need --command_launcher slurm. Add it, or remove them.")
@@ -159,7 +159,7 @@ def _train_command(job: Job) -> str:
 def _states(options: Options) -> "dict[Path, State]":
     """Of the sweep's jobs or, given only a folder, of our runs directly in it."""
     from asgdro_plugin.launch.control import states_of
-    from asgdro_plugin.records.run_folder import jobs_not_started, our_runs_in
+    from asgdro_plugin.records.sweep_folder import jobs_not_started, our_runs_in
 
     # Any flag that describes jobs must narrow the choice, and never be ignored.
     if options.output_dir and options == Options(

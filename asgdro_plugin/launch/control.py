@@ -14,7 +14,8 @@ from asgdro_plugin.launch import slurm
 from asgdro_plugin.launch.local import run_locally
 from asgdro_plugin.launch.resources import Slot
 from asgdro_plugin.launch.worker import Ending, Outcome, job_command
-from asgdro_plugin.records.run_folder import SLURM_LOGS, FolderBusy, RunFolder, tail_of
+from asgdro_plugin.records.run_folder import FolderBusy, RunFolder, tail_of
+from asgdro_plugin.records.sweep_folder import SLURM_LOGS
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
 

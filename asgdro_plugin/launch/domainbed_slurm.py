@@ -17,7 +17,8 @@ def slurm_launcher(commands: Sequence[str]) -> None:
     from asgdro_plugin.errors import UserError
     from asgdro_plugin.hparams import parse_json
     from asgdro_plugin.launch import slurm
-    from asgdro_plugin.records.run_folder import RESULTS, SLURM_LOGS, RunFolder
+    from asgdro_plugin.records.run_folder import RESULTS, RunFolder
+    from asgdro_plugin.records.sweep_folder import SLURM_LOGS
 
     if not commands:
         return

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,8 +22,8 @@ Record = dict[str, Any]
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
 PREDICTIONS, SPLIT = "predictions.pt", "split.csv"
-SPARE_RESULTS, JOB_LIST = ".results.jsonl", ".jobs"
-FAILED, SLURM_ID, SLURM_LOGS = ".failed", ".slurm_id", ".slurm"
+SPARE_RESULTS = ".results.jsonl"
+FAILED, SLURM_ID = ".failed", ".slurm_id"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
 LINES_OF_TAIL = 15
@@ -225,24 +224,16 @@ class RunFolder:
         return []
 
 
-def note_jobs(root: Path, folders: Sequence[Path]) -> None:
-    """Remember the latest launch's jobs, since those that have not started leave no folder."""
-    root.mkdir(parents=True, exist_ok=True)
-    with suppress(UserError):  # Another launcher may be writing the same list.
-        write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
-
-
-def jobs_not_started(root: Path) -> list[Path]:
-    listed = (root / JOB_LIST).read_text("utf-8").split() if (root / JOB_LIST).exists() else []
-    return [root / name for name in listed if not (root / name).exists()]
-
-
 def _parsed(line: str, path: Path) -> Record | None:
     try:
         record = json.loads(line)
     except ValueError:
         return None
     if not (isinstance(record, dict) and "step" in record and isinstance(record.get("args"), dict)):
+        return None
+    if any(
+        isinstance(value, str) and key.endswith(("_acc", "step", "_version")) for key, value in record.items()
+    ):
         return None
     check_format(record, path)
     return record
@@ -255,35 +246,6 @@ def tail_of(log_file: Path) -> str:
         return ""
 
 
-def our_runs_in(root: Path) -> list[Path]:
-    """The folders directly in ``root`` that our runner or launcher made."""
-    runs = [
-        path
-        for path in sorted(root.glob("*"))
-        if any((path / n).exists() for n in (MANIFEST, FAILED, SLURM_ID))
-    ]
-    if not runs:
-        raise UserError(f"There are no runs of ours in {root}. Give the sweep's --output_dir.")
-    return runs
-
-
 def _shown(identity: Mapping[str, Any], key: str) -> str:
     text = "unset" if identity.get(key) is None else json.dumps(identity[key])
     return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def find_runs(root: Path) -> list[RunFolder]:
-    """Every run at or below ``root``, ours or DomainBed's, finished or not."""
-    if not root.is_dir():
-        raise UserError(f"There is no folder {root}. Give the --output_dir of a run or a sweep.")
-    runs, seen = [], set()
-    for parent, children, names in os.walk(root, followlinks=True):
-        status = Path(parent).stat()
-        if (status.st_dev, status.st_ino) in seen:  # A link must not count a run twice.
-            children.clear()
-            continue
-        seen.add((status.st_dev, status.st_ino))
-        children[:] = sorted(child for child in children if not child.startswith("."))
-        if {RESULTS, MANIFEST, FAILED, SLURM_ID} & set(names) or {HOST_LOG, "err.txt"} <= set(names):
-            runs.append(RunFolder(Path(parent)))
-    return runs

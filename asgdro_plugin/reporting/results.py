@@ -10,7 +10,8 @@ import numpy as np
 
 from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.metrics import display_scale
-from asgdro_plugin.records.run_folder import RunFolder, jobs_not_started
+from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.records.sweep_folder import jobs_not_started
 from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
-from asgdro_plugin.records.run_folder import Record, RunFolder, find_runs
+from asgdro_plugin.records.run_folder import Record, RunFolder
+from asgdro_plugin.records.sweep_folder import find_runs
 from asgdro_plugin.seeding import has_sweep_seed
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}

@@ -125,3 +125,8 @@ def test_an_average_over_uneven_trials_has_no_error_and_uneven_searches_are_name
     printed = asgdro("report", tmp_path, "--selection", "training_domain")
     assert ("80.0 (uneven trials)" in printed.out, "nan" in printed.out) == (True, False)
     assert "random draws (ASGDRO 1, ERM 2)" in printed.err
+
+
+def test_scores_saved_as_text_count_as_damage(tmp_path, asgdro):
+    write_run(tmp_path / "a", [split_record("0.5", "0.5")])
+    assert "Record 1 of" in asgdro("report", tmp_path, status=2).err

@@ -1,0 +1,53 @@
+"""A folder that holds runs: finding them, and the launcher's own files beside them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.files import write_text
+from asgdro_plugin.records.run_folder import FAILED, HOST_LOG, MANIFEST, RESULTS, SLURM_ID, RunFolder
+
+JOB_LIST, SLURM_LOGS = ".jobs", ".slurm"
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """Every run at or below ``root``, ours or DomainBed's, finished or not."""
+    if not root.is_dir():
+        raise UserError(f"There is no folder {root}. Give the --output_dir of a run or a sweep.")
+    runs, seen = [], set()
+    for parent, children, names in os.walk(root, followlinks=True):
+        status = Path(parent).stat()
+        if (status.st_dev, status.st_ino) in seen:  # A link must not count a run twice.
+            children.clear()
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if {RESULTS, MANIFEST, FAILED, SLURM_ID} & set(names) or {HOST_LOG, "err.txt"} <= set(names):
+            runs.append(RunFolder(Path(parent)))
+    return runs
+
+
+def our_runs_in(root: Path) -> list[Path]:
+    """The folders directly in ``root`` that our runner or launcher made."""
+    runs = [
+        path
+        for path in sorted(root.glob("*"))
+        if any((path / n).exists() for n in (MANIFEST, FAILED, SLURM_ID))
+    ]
+    if not runs:
+        raise UserError(f"There are no runs of ours in {root}. Give the sweep's --output_dir.")
+    return runs
+
+
+def note_jobs(root: Path, folders: Sequence[Path]) -> None:
+    """Remember the latest launch's jobs, since those that have not started leave no folder."""
+    root.mkdir(parents=True, exist_ok=True)
+    with suppress(UserError):  # Another launcher may be writing the same list.
+        write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
+
+
+def jobs_not_started(root: Path) -> list[Path]:
+    listed = (root / JOB_LIST).read_text("utf-8").split() if (root / JOB_LIST).exists() else []
+    return [root / name for name in listed if not (root / name).exists()]
