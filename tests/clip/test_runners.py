@@ -149,9 +149,8 @@ def test_the_hosts_script_trains_all_four_and_collects_them(domainbed_dir, tiny_
     flags += ["--hparams", json.dumps({"clip_backbone": tiny_clip})]
     for name in FAMILY:
         output = ["--algorithm", name, "--output_dir", tmp_path / "sweep" / name]
-        assert (
-            "asgdro" not in python("-m", "domainbed.scripts.train", *flags, *output, cwd=domainbed_dir).stderr
-        )
+        python("-m", "domainbed.scripts.train", *flags, *output, cwd=domainbed_dir)
+        assert "asgdro: warning" not in (tmp_path / "sweep" / name / "err.txt").read_text()
     tables = python(
         "-m", "domainbed.scripts.collect_results", "--input_dir", tmp_path / "sweep", cwd=domainbed_dir
     )

@@ -67,6 +67,8 @@ def test_our_runner_has_the_hosts_draws_and_lengths(host, dataset):
                 expected = host.hparams_registry.random_hparams(
                     algorithm, dataset, host.misc.seed_hash(number, 2)
                 )
+            if METHODS[algorithm].learns_prompts:  # Our runner records what the host leaves implied.
+                expected["domain_tokens"] = "batch"
             assert plan(job).hparams.items() <= expected.items()
 
 
@@ -193,8 +195,9 @@ def test_divergence_stops_the_run(host):
 
 
 def test_every_algorithm_of_the_host_builds_on_debug_digits(host):
+    need_clip_weights = [name for name, method in METHODS.items() if method.uses_clip]  # See tests/clip.
     for name in host.algorithms.ALGORITHMS:
-        if name not in ("Fishr", "TRM"):  # They need BackPACK and CUDA.
+        if name not in ("Fishr", "TRM", *need_clip_weights):  # The first two need BackPACK and CUDA.
             assert build(host, name).predict(torch.zeros(4, 3, 28, 28)).shape == (4, 3), name
 
 

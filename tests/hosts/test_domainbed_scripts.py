@@ -49,8 +49,9 @@ def test_the_hosts_own_runs_are_unchanged(domainbed_dir, tmp_path, algorithm):
 def test_a_mistake_gets_one_message(domainbed_dir, tmp_path, flags, message):
     command = ["-m", "domainbed.scripts.train", "--algorithm", "ASGDRO", "--output_dir", tmp_path, *flags]
     finished = python(*command, cwd=domainbed_dir, check=False)
-    assert (finished.returncode, "Traceback" in finished.stderr) == (2, False)
-    assert message in finished.stderr
+    printed = finished.stdout + finished.stderr  # The host's script sends its errors to standard output.
+    assert (finished.returncode, "Traceback" in printed, printed.count(message)) == (2, False, 1)
+    assert message in (tmp_path / "err.txt").read_text()
 
 
 def test_doctor(domainbed_dir, asgdro, monkeypatch):
