@@ -9,6 +9,8 @@ from typing import Any
 
 from asgdro_plugin.errors import UserError, first_line
 
+WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+
 
 @contextmanager
 def loading_weights(setting: str, name: str) -> Iterator[None]:

@@ -148,9 +148,8 @@ def launch(program: str, arguments: Sequence[str]) -> int:
 def _train_command(job: Job) -> str:
     """The same job as a command that a user could type."""
     words = ["asgdro", "train"]
-    defaults = asdict(Job(dataset="", algorithm="", output_dir=Path()))
-    for name, value in asdict(job).items():
-        if value != defaults[name] and value != ():
+    for name, value in job.flags_given().items():
+        if value != ():
             values = () if value is True else value if isinstance(value, tuple) else (value,)
             words += [f"--{name}", *map(str, values)]
     return shlex.join(words)

@@ -29,6 +29,11 @@ class Task:
     """Where groups are (class, attribute) pairs, each one's attribute: a domain must not reveal the class."""
 
     @property
+    def domains(self) -> tuple[int, ...]:
+        """Each group's domain. Without ``domain_of_group``, every group is its own."""
+        return self.domain_of_group or tuple(range(len(self.group_names)))
+
+    @property
     def is_text(self) -> bool:
         return self.preprocessing in ("text", "text_pairs")
 

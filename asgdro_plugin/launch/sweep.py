@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from itertools import combinations, product
 from math import prod
 from pathlib import Path
@@ -135,8 +134,7 @@ def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
 
 def _folder_stem(job: Job, overrides: dict[str, Any]) -> str:
     """Stays the same when the data moves or the sweep grows, so that finished jobs are found again."""
-    defaults = asdict(Job(dataset="", output_dir=Path(), algorithm=""))
-    flags = {k: v for k, v in asdict(job).items() if k not in INCIDENTAL_ARGS and v != defaults[k]}
+    flags = {name: value for name, value in job.flags_given().items() if name not in INCIDENTAL_ARGS}
     settings = {name: value for name, value in overrides.items() if name not in INCIDENTAL_HPARAMS}
     digest = hashlib.sha256(json.dumps([flags, settings], sort_keys=True).encode()).hexdigest()[:10]
     held_out = "_test" + "-".join(map(str, job.test_envs)) if job.test_envs else ""

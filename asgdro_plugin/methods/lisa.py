@@ -36,7 +36,7 @@ class Lisa(Supervised):
         if task.is_regression:
             raise UserError("LISA pairs examples by class, and this data set has none. Use ASGDRO.")
         super().__init__(spec, task, hparams, make_network)
-        self._attribute_of = torch.tensor(task.domain_of_group or range(len(task.group_names)))
+        self._attribute_of = torch.tensor(task.domains)
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         prefers_same_label = bool(torch.rand(()) < self.hparams.lisa_same_label)

@@ -9,10 +9,8 @@ from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.hub import loading_weights, read_config, transformers_model
+from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights, read_config, transformers_model
 from asgdro_plugin.models.small_cnn import small_cnn
-
-WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
 def backbone_name(hparams: Hparams) -> str:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asgdro_plugin.reporting.runs import Run, grouped
-
-FLAGS_THAT_MATTER = ("steps", "groupby", "holdout_fraction")
+from asgdro_plugin.reporting.runs import FLAGS_THAT_MATTER, Run, grouped
 
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:

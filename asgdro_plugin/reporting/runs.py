@@ -17,6 +17,7 @@ from asgdro_plugin.records.sweep_folder import find_runs
 from asgdro_plugin.seeding import has_sweep_seed
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
+FLAGS_THAT_MATTER = ("steps", "groupby", "holdout_fraction")
 STANDARD_METRICS = ("acc", "worst_group_acc")
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -49,7 +50,7 @@ class Run:
     @cached_property
     def setting(self) -> tuple[int, str]:
         """Equal for runs that try the same hyperparameters in one trial."""
-        flags = [self.args.get(name) for name in ("steps", "groupby", "holdout_fraction")]
+        flags = [self.args.get(name) for name in FLAGS_THAT_MATTER]
         return self.args["hparams_seed"], json.dumps([self.overrides, flags], sort_keys=True)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 
 from asgdro_plugin.records.run_folder import Record
 from asgdro_plugin.records.selection import selected_record, validation_score
-from asgdro_plugin.reporting.runs import Run
+from asgdro_plugin.reporting.runs import Run, grouped
 
 
 class Pick(NamedTuple):
@@ -85,9 +85,7 @@ RULES = {**DOMAIN_RULES, "validation": _validation}
 
 def select(rule: str, runs: Sequence[Run], test_env: int = -1) -> Pick | None:
     """The best record of one trial. Ties go to the earliest step, and to the highest ``hparams_seed``."""
-    by_setting = defaultdict(list)
-    for run in runs:
-        by_setting[run.setting].append(run)
+    by_setting = grouped(runs, lambda run: run.setting)
     settings = sorted(by_setting, reverse=True)
     picks = (pick for setting in settings for pick in RULES[rule](by_setting[setting], test_env))
     return max(

@@ -1,8 +1,8 @@
 """One run as a user describes it. The fields are the flags of ``asgdro train``."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from asgdro_plugin.data.own.columns import Columns
 
@@ -62,3 +62,8 @@ class Job(DataFlags):
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False
     """Also keep the model of every evaluation, as step<N>.pt."""
+
+    def flags_given(self) -> dict[str, Any]:
+        """The flags that differ from their defaults. The data set and algorithm are always among them."""
+        defaults = asdict(Job(dataset="", algorithm="", output_dir=Path()))
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}

@@ -32,7 +32,7 @@ class DomainPrompts(Trained):
         super().__init__(spec, task, hparams, network, clip=clip)
         self.clip = clip
         self.prompts = PackedPrompts(clip.tokenizer, texts, hparams.num_domain_tokens, tower.context_length)
-        self._domain_of = torch.tensor(task.domain_of_group or range(len(task.group_names)))
+        self._domain_of = torch.tensor(task.domains)
         self._uses_batch_mean = (
             (hparams.domain_tokens == "batch") if hparams.domain_tokens else task.groups_are_domains
         )

@@ -12,12 +12,11 @@ import torch
 
 from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.hub import loading_weights
+from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights
 
 CONFIG_FILE = "open_clip_config.json"
 PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 OPENAI_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
-WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
 @dataclass(frozen=True)
