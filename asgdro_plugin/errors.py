@@ -1,8 +1,10 @@
 """How a command ends early: a user's mistake, with the wording of "did you mean", or a signal."""
 
+import logging
 import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import cache
 
 # USR2 is the warning that Slurm sends before a job's time is up.
 STOP_SIGNALS = tuple(
@@ -20,6 +22,11 @@ class Interrupted(KeyboardInterrupt):
 
 class UserError(ValueError):
     """A mistake that the user can put right. The message gives its cause and remedy."""
+
+
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:

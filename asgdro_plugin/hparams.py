@@ -1,168 +1,102 @@
-"""Every hyperparameter with its type and range, and spaces of defaults and random draws."""
+"""How a hyperparameter is declared, checked and drawn. Whatever reads one declares it, in a ``Settings``."""
 
 import json
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from asgdro_plugin.errors import UserError, closest
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.seeding import seed_hash
 
-# Names that users know from elsewhere, and that no spelling check would match with ours.
-OTHER_NAMES = {
-    "eta": "groupdro_eta",
-    "gamma": "groupdro_eta",
-    "learning_rate": "lr",
-    "model": "backbone",
-    "vit": "backbone",
-    "dinov2": "backbone",
-    "dropout": "resnet_dropout",
-    "wd": "weight_decay",
-    "amp": "precision",
-    "swa": "weight_average",
-    "ema": "weight_average_decay",
-}
-INCIDENTAL_HPARAMS = frozenset(
-    {"num_workers", "max_groups", "max_rows", "max_megapixels", "cache_dir", "text_checkpointing"}
-)
-"""These leave a run's results alone."""
+Kind = TypeVar("Kind", bound="Settings")
 
 
-class Hparams(BaseModel):
-    """Checked values. A default here applies where neither data set nor algorithm gives one."""
+class Choice(NamedTuple):
+    """A hyperparameter's default, and how a random search draws it (None: it does not)."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_min_length=1)
+    default: Any
+    draw: Callable[[np.random.RandomState], Any] | None = None
 
-    # The step
-    rho: NonNegativeFloat = 0.2
-    adaptive: bool = True
-    perturbation: Literal["shared", "per_group", "momentum"] = "shared"
-    ascent_fraction: float = Field(1.0, gt=0, le=1)
-    groupdro_eta: NonNegativeFloat = 0.01
-    adjustment: NonNegativeFloat = 0.0
-    micro_batch: PositiveInt | None = None
-    max_grad_norm: PositiveFloat | None = None
-    max_groups: PositiveInt = 100_000
+    def drawn(self, name: str, seed: int) -> Any:
+        return self.default if self.draw is None else self.draw(np.random.RandomState(seed_hash(seed, name)))
 
-    # Speed
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    compile: bool = False
-    fast_paths: bool = True
-    score_training_data: bool = True
 
-    # LISA
-    lisa_alpha: PositiveFloat = 2.0
-    lisa_same_label: float = Field(0.5, ge=0, le=1)
+Space = Mapping[str, Choice]
 
-    # The optimiser
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    lr: NonNegativeFloat = 1e-3
-    weight_decay: NonNegativeFloat = 0.0
-    momentum: float = Field(0.9, ge=0, lt=1)
-    amsgrad: bool = False
-    scheduler: Literal["constant", "linear", "cosine", "exponential"] = "constant"
-    warmup_steps: NonNegativeInt = 0
-    lr_decay: float = Field(0.96, gt=0, le=1)
 
-    # The average of the weights
-    weight_average: bool = False
-    weight_average_start: NonNegativeInt = 0
-    weight_average_decay: float | None = Field(None, gt=0, lt=1)
+class Traits(NamedTuple):
+    choice: Choice | None = None
+    """None keeps the name out of a run's records until something sets it."""
+    known_as: Sequence[str] = ()
+    """Names that users know from elsewhere, and that no spelling check would match with ours."""
+    only_if: tuple[str, Sequence[Any]] | None = None
+    """Another hyperparameter, and those of its values that give this one an effect."""
+    affects_results: bool = True
+    is_tuned: bool = True
+    """False where runs that differ in it are different experiments, not points of one search."""
+    null_is_off: bool = False
+    """Otherwise null leaves the default."""
+    may_be_path: bool = False
 
-    # The model
-    backbone: str | None = None
-    pretrained: bool = True
-    image_size: PositiveInt | None = None
-    max_token_length: int = Field(512, ge=3)
-    freeze_bn: bool = False
-    resnet18: bool = False
-    resnet50_augmix: bool = True
-    resnet_dropout: float = Field(0.0, ge=0, lt=1)
-    nonlinear_classifier: bool = False
 
-    # CLIP and its domain prompts
-    clip_backbone: str = "ViT-B-16"
-    clip_quick_gelu: bool | None = None
-    class_names: list[str] | None = None
-    cache_dir: str | None = None
-    num_domain_tokens: PositiveInt = 16
-    mlp_depth: int = Field(3, ge=2)
-    mlp_width: PositiveInt = 512
-    mlp_dropout: float = Field(0.1, ge=0, lt=1)
-    sentence_prompt: bool = False
-    joint_logits: bool = False
-    domain_tokens: Literal["batch", "train_mean"] | None = None
-    text_checkpointing: bool | None = None
+def hparam(default: Any, meaning: str, **limits: Any) -> Any:
+    """A hyperparameter that every run records. ``default`` may be a ``Choice``. ``limits`` are pydantic's."""
+    choice = default if isinstance(default, Choice) else Choice(default)
+    return option(choice.default, meaning, choice=choice, **limits)
 
-    # The data
-    batch_size: PositiveInt = 32
-    epochs: PositiveInt | None = None
-    sampler: Literal["uniform", "balanced", "groups"] | None = None
-    n_groups_per_batch: PositiveInt = 4
-    distinct_groups: bool = True
-    class_balanced: bool = False
-    data_augmentation: bool = True
-    box_agreement: float = Field(0.95, ge=0, le=1)
-    max_rows: PositiveInt = 20_000_000
-    max_megapixels: PositiveFloat = 200
-    num_workers: NonNegativeInt | None = None
+
+def option(default: Any, meaning: str, **more: Any) -> Any:
+    """One that is recorded only when set. Stored runs rely on its default, so that must never change."""
+    traits: Any = {"traits": Traits(**{name: more.pop(name) for name in Traits._fields if name in more})}
+    return Field(default, description=meaning, json_schema_extra=traits, **more)
+
+
+class Settings(BaseModel):
+    """One reader's checked share of the flat object that users pass."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_min_length=1, defer_build=True)
+
+    @classmethod
+    def of(cls: type[Kind], hparams: Mapping[str, Any], remedy: str = "Correct it in --hparams.") -> Kind:
+        try:
+            return cls.model_validate(dict(hparams))
+        except ValidationError as error:
+            problems = [
+                "".join(f"Hyperparameter {name} is {issue['input']!r}: " for name in issue["loc"][:1])
+                + f"{issue['msg'].replace('Input', 'it').removeprefix('Value error, ').rstrip('.')}."
+                for issue in error.errors()
+            ]
+            raise UserError(" ".join([*problems, remedy])) from None
+
+    @classmethod
+    def names(cls) -> set[str]:
+        return set(cls.model_fields)
+
+    @classmethod
+    def traits(cls, name: str) -> Traits:
+        field: Any = cls.model_fields[name]
+        return (field.json_schema_extra or {}).get("traits") or Traits(Choice(field.default))
+
+    @classmethod
+    def recorded(cls) -> dict[str, Choice]:
+        return {name: choice for name in cls.model_fields if (choice := cls.traits(name).choice)}
+
+    def inert(self) -> set[str]:
+        """Names that other settings leave without effect."""
+        conditions = {name: self.traits(name).only_if for name in self.names()}
+        return {
+            name for name, needs in conditions.items() if needs and getattr(self, needs[0]) not in needs[1]
+        }
 
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_true_for_a_number(cls, value: Any, info: Any) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation not in (
-            bool,
-            bool | None,
-        ):
+        kind = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise ValueError("it is not a switch, so true and false do not apply")
         return value
-
-
-def checked(values: Mapping[str, Any], remedy: str = "Correct it in --hparams.") -> Hparams:
-    """Check the values under our names. Other names are a host's business."""
-    try:
-        hparams = Hparams.model_validate(dict(values))
-    except ValidationError as error:
-        problems = [
-            f"Hyperparameter {issue['loc'][0]} is {issue['input']!r}: "
-            f"{issue['msg'].replace('Input', 'it').removeprefix('Value error, ')}."
-            for issue in error.errors()
-        ]
-        raise UserError(" ".join([*problems, remedy])) from None
-    if hparams.perturbation == "momentum" and hparams.ascent_fraction < 1:
-        raise UserError("The perturbation momentum has no ascent pass for ascent_fraction to cut. Drop one.")
-    return hparams
-
-
-def intended_name(name: str) -> str | None:
-    """The hyperparameter that an unknown name probably stands for."""
-    return OTHER_NAMES.get(name.lower()) or closest(name, Hparams.model_fields)
-
-
-def unknown_hparam(name: str) -> UserError:
-    guess = intended_name(name)
-    hint = f"Did you mean {guess!r}?" if guess else f"Choose from: {', '.join(sorted(Hparams.model_fields))}."
-    return UserError(f"Unknown hyperparameter {name!r}. {hint}")
-
-
-def checked_overrides(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A user's own values, as plain JSON types, with unknown names refused."""
-    for name in values:
-        if name not in Hparams.model_fields:
-            raise unknown_hparam(name)
-    return checked(values).model_dump(mode="json", include=set(values))
 
 
 def parse_json(text: str | None, *, source: str = "--hparams", refuse_repeats: bool = True) -> dict[str, Any]:
@@ -188,25 +122,16 @@ def parse_json(text: str | None, *, source: str = "--hparams", refuse_repeats: b
     return parsed
 
 
-class Choice(NamedTuple):
-    """A hyperparameter's default, and how a random search draws it (None: it does not)."""
-
-    default: Any
-    draw: Callable[[np.random.RandomState], Any] | None = None
-
-    def drawn(self, name: str, seed: int) -> Any:
-        return self.default if self.draw is None else self.draw(np.random.RandomState(seed_hash(seed, name)))
-
-
-Space = Mapping[str, Choice]
-
-
 def fixed(**defaults: Any) -> dict[str, Choice]:
     return {name: Choice(default) for name, default in defaults.items()}
 
 
 def one_of(default: Any, *values: Any) -> Choice:
     return Choice(default, lambda random: values[random.choice(len(values))])
+
+
+def between(default: float, low: float, high: float) -> Choice:
+    return Choice(default, lambda random: random.uniform(low, high))
 
 
 def power_of_ten(default: float, low: float, high: float) -> Choice:
@@ -223,11 +148,3 @@ def draw(space: Space, hparams_seed: int, trial_seed: int) -> dict[str, Any]:
         return {name: choice.default for name, choice in space.items()}
     seed = seed_hash(hparams_seed, trial_seed)
     return {name: choice.drawn(name, seed) for name, choice in space.items()}
-
-
-def check_average_begins(hparams: Hparams, steps: int) -> None:
-    if hparams.weight_average and hparams.weight_average_start >= steps:
-        raise UserError(
-            f"weight_average_start is {hparams.weight_average_start}, but the run has {steps} steps, so "
-            "nothing would be averaged. Lower it."
-        )

@@ -1,4 +1,4 @@
-"""Loading weights by name or path, with failures turned into one clear message."""
+"""Choosing weights by name or path, and loading them with failures turned into one clear message."""
 
 import json
 import logging
@@ -7,9 +7,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import PositiveInt
+
 from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hparams import Settings, option
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+
+
+class Pretrained(Settings):
+    pretrained: bool = option(True, "False gives random weights and downloads nothing")
+
+
+class Backbone(Pretrained):
+    """Both the model and the reading of its inputs depend on these."""
+
+    backbone: str | None = option(
+        None,
+        "The network, by name or path",
+        known_as=("model", "vit", "dinov2"),
+        is_tuned=False,
+        may_be_path=True,
+    )
+    image_size: PositiveInt | None = option(
+        None, "The side of the square that the model sees", is_tuned=False
+    )
 
 
 @contextmanager

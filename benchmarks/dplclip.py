@@ -16,11 +16,10 @@ import torch.nn.functional as F
 from open_clip.zero_shot_metadata import IMAGENET_CLASSNAMES
 
 from asgdro_plugin.data.grouped import Task
-from asgdro_plugin.hparams import checked, draw
-from asgdro_plugin.methods.clip.embeddings import Embedder
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.hparams import draw
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.training.devices import pick_device
-from tests.clip.reference import plain_logits, plain_text
+from tests.methods.clip.reference import plain_logits, plain_text
 from tests.support import write_image
 
 PACS = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -29,9 +28,11 @@ DEVICE = pick_device()
 
 
 def build(names, domains, **hparams):
-    spec = METHODS["DPLCLIP_ASGDRO"]
+    algorithm = ALGORITHMS.find("DPLCLIP_ASGDRO")
     task = Task((3, 224, 224), names, tuple(map(str, range(domains))), None, groups_are_domains=True)
-    method = spec.build(task, checked({**draw(spec.space, 0, 0), "pretrained": False, **hparams})).to(DEVICE)
+    method = (
+        algorithm.of({**draw(algorithm.space(), 0, 0), "pretrained": False, **hparams}).build(task).to(DEVICE)
+    )
     groups = torch.arange(domains).repeat_interleave(PER_DOMAIN)
     return method, torch.randint(len(names), groups.shape, device=DEVICE), groups
 
@@ -82,7 +83,7 @@ def pacs_size(scratch):
     paths = [str(scratch / f"{i}.jpg") for i in range(len(groups))]
     for path in paths:
         write_image(Path(path), 128, size=227)
-    embedder = Embedder(method.clip, method.hparams)
+    embedder = method.embedder
     cold, warm = (seconds(lambda: embedder.of_files(paths)) for _ in range(2))
     print(f"Embedding {len(paths)} files: {cold:.1f} s cold, {1000 * warm:.0f} ms warm")
     embeddings, images = embedder.of_files(paths), torch.randn(len(groups), 3, 224, 224, device=DEVICE)

@@ -39,7 +39,7 @@ def stepper(model, inputs):
     )
 
     def step():
-        metadata = dataset.metadata_array[sampler[0]]
+        metadata = dataset.metadata_array[sampler(0)]
         robust.step(
             lambda x, y: F.cross_entropy(model(x), y, reduction="none"),
             inputs,

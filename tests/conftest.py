@@ -73,7 +73,7 @@ def wilds_dir():
 @pytest.fixture(scope="session")
 def wilds_data(tmp_path_factory):
     """A data folder with a tiny copy of each WILDS data set, and a tiny text model. Do not change it."""
-    from tests.wilds import layouts
+    from tests.data.wilds import layouts
 
     data_dir = tmp_path_factory.mktemp("wilds_data")
     for name in layouts.RECIPES:
@@ -93,7 +93,7 @@ def cache_dir(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
-    from tests.clip.tiny import write_clip
+    from tests.methods.clip.tiny import write_clip
 
     return write_clip(tmp_path_factory.mktemp("tiny_clip"))
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
+from tests.forking import Fork
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -21,23 +22,31 @@ WILDS_DIR = Path(os.environ.get("WILDS_DIR", "~/wilds")).expanduser().resolve()
 PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 
 
-def run(command, *, cwd=None, check=True, **variables):
-    """Run a command as a user with this environment activated would."""
+def _activated(variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    finished = subprocess.run(
-        [str(part) for part in command],
-        cwd=cwd,
-        env={**os.environ, "PATH": path, **{name: str(value) for name, value in variables.items()}},
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+    return {**os.environ, "PATH": path, **{name: str(value) for name, value in variables.items()}}
+
+
+def _checked(finished, check):
     assert not (check and finished.returncode), finished.stdout[-3000:] + finished.stderr[-3000:]
     return finished
 
 
+def run(command, *, cwd=None, check=True, **variables):
+    """Run a command as a user with this environment activated would."""
+    options = {"cwd": cwd, "env": _activated(variables), "capture_output": True, "text": True, "timeout": 900}
+    return _checked(subprocess.run(list(map(str, command)), **options), check)
+
+
 def python(*arguments, **options):
     return run([sys.executable, *arguments], **options)
+
+
+def forked(*arguments, cwd=None, check=True, **variables):
+    """As ``python``, less the seconds that importing torch takes."""
+    fork = Fork(arguments, cwd, _activated(variables))
+    fork.communicate()
+    return _checked(fork, check)
 
 
 def read_records(folder, without=("step_time", "mem_gb")):
@@ -72,10 +81,7 @@ def load_data(dataset, hparams=None, **flags):
 
 def start(*arguments):
     """The ``asgdro`` command in the background, in a process group of its own as under a shell."""
-    command = [sys.executable, "-m", "asgdro_plugin", *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
-    )
+    return Fork(["-m", "asgdro_plugin", *arguments], None, _activated({}))
 
 
 def wait_until(condition, seconds=180):

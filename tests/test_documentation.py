@@ -9,7 +9,6 @@ import pytest
 
 import asgdro_plugin
 from asgdro_plugin import analysis
-from asgdro_plugin.hparams import Hparams
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -97,8 +96,3 @@ def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_hyperparameter_is_documented():
-    page = (ROOT / "docs" / "hyperparameters.md").read_text()
-    assert [name for name in Hparams.model_fields if f"`{name}`" not in page] == []

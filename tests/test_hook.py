@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.support import python
+from tests.support import forked, python
 
 STAND_INS = {
     "algorithms": """
@@ -55,14 +55,14 @@ def test_help_does_not_load_torch(arguments):
 
 @pytest.mark.parametrize(("value", "expected"), [("", "True"), ("0", "True"), ("1", "False")])
 def test_the_hook_can_be_disabled(fork, value, expected):
-    assert python("-c", HAS_RHO, cwd=fork, ASGDRO_DISABLE=value).stdout.strip() == expected
+    assert forked("-c", HAS_RHO, cwd=fork, ASGDRO_DISABLE=value).stdout.strip() == expected
 
 
 @pytest.mark.parametrize("first", ["pass", "import domainbed.hparams_registry"])
 def test_register_works_before_and_after_the_import_and_only_once(fork, first):
     code = f"{first}; import asgdro_plugin as a; a.register(); a.register(); {HAS_RHO}; a.register()"
     code += "; print(hasattr(r._hparams.__wrapped__, '__wrapped__'), type(r.__loader__).__name__)"
-    assert python("-c", code, cwd=fork, ASGDRO_DISABLE=1).stdout.split() == [
+    assert forked("-c", code, cwd=fork, ASGDRO_DISABLE=1).stdout.split() == [
         "True",
         "False",
         "SourceFileLoader",
@@ -75,13 +75,13 @@ def test_a_forks_own_names_win(fork):
         print(a.ASAM.origin, a.ALGORITHMS.count("ASAM"), issubclass(a.ASGDRO, a.Algorithm))
         print(*r._hparams("ASAM", "PACS", 0), n.Featurizer((3, 224, 224), {"backbone": "clip"}))
     """
-    printed = python("-c", textwrap.dedent(code), cwd=fork).stdout
+    printed = forked("-c", textwrap.dedent(code), cwd=fork).stdout
     assert printed.splitlines() == ["fork 1 True", "lr the fork's clip"]
 
 
 def test_what_a_fork_lacks_costs_one_warning(fork):
     code = f"import domainbed.lib.fast_data_loader, asgdro_plugin; asgdro_plugin.register(); {HAS_RHO}"
-    finished = python("-c", code, cwd=fork)
+    finished = forked("-c", code, cwd=fork)
     assert finished.stderr.count("could not extend domainbed.lib.fast_data_loader") == 1
     assert finished.stdout.strip() == "True"
 
@@ -89,5 +89,5 @@ def test_what_a_fork_lacks_costs_one_warning(fork):
 def test_a_missing_host_fails_as_it_would_without_us(fork):
     assert (
         "No module named 'domainbed.datasets'"
-        in python("-c", "import domainbed.datasets", cwd=fork, check=False).stderr
+        in forked("-c", "import domainbed.datasets", cwd=fork, check=False).stderr
     )

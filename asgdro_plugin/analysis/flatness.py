@@ -1,16 +1,16 @@
 """The Hessian of a run's loss, for each group, the majority, the minority and all examples."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.analysis.clip_runs import ClipClassifier
 from asgdro_plugin.analysis.examples import sample
 from asgdro_plugin.analysis.hessian import MeanLoss
 from asgdro_plugin.analysis.runs import OpenedRun
@@ -19,7 +19,6 @@ from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.grouped import Inputs, Rows, Split
 from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.methods.supervised import example_losses
 
 log = logging.getLogger(__name__)
 PASSES_PER_EIGENVALUE = 14  # A guess, for the progress bar
@@ -40,18 +39,22 @@ class Curvature(NamedTuple):
 
 def curvatures(run: OpenedRun, settings: HessianSettings) -> list[Curvature]:
     split = run.examples.split(settings.split)
-    subsets, loss = _subsets(run, split, settings), _Loss(run)
+    if not any(parameter.requires_grad for parameter in run.method.parameters()):
+        raise UserError(
+            f"{run.algorithm} trains nothing, so {run.file} has no Hessian. Give a run that trains."
+        )
+    subsets = _subsets(run, split, settings)
     share, found = PASSES_PER_EIGENVALUE * settings.k, []
     log.info("Measuring the Hessian of %s.", run.file)
     with progress.task("Hessian", share * len(subsets)) as advance:
         for kind, name, groups in subsets:
             left = iter(range(share))
             positions = sample(split, groups, settings.samples, settings.seed)
-            batches = _Batches(loss, split, positions, settings.batch_size)
+            batches = _Batches(run, split, positions, settings.batch_size)
             try:
                 mean = MeanLoss(
-                    loss.model,
-                    loss,
+                    run.method,
+                    partial(_losses, run),
                     list(batches) if len(positions) <= MOST_EXAMPLES_KEPT else batches,
                     settings.seed,
                     lambda left=left: advance(next(left, None) is not None),  # type: ignore[misc]
@@ -94,45 +97,25 @@ def _subsets(
     return [*subsets, ("all", "all", present)]
 
 
-class _Loss:
-    """The loss that the run was trained with. For DPLCLIP it starts at the frozen embeddings."""
-
-    def __init__(self, run: OpenedRun) -> None:
-        self.run = run
-        self.model: nn.Module = run.model
-        self.encode: Callable[[Inputs], Inputs] = lambda inputs: inputs
-        self._outputs: Callable[[Inputs], Tensor] = run.model
-        if isinstance(run.model, ClipClassifier):
-            method = run.model.method
-            if not hasattr(method, "logits_of_one_domain"):
-                raise UserError(f"{run.algorithm} trains nothing, so {run.file} has no Hessian. Use DPLCLIP.")
-            self.model, self.encode, self._outputs = method, method.clip.embed, method.logits_of_one_domain
-
-    def __call__(self, inputs: Inputs, targets: Tensor) -> Tensor:
-        outputs = self._outputs(to_device(inputs, self.run.device))
-        return example_losses(outputs, targets.to(self.run.device), self.run.examples.task)
+def _losses(run: OpenedRun, inputs: Inputs, targets: Tensor) -> Tensor:
+    return run.method.measured_losses(to_device(inputs, run.device), targets.to(run.device))
 
 
 @dataclass(frozen=True)
 class _Batches:
-    loss: _Loss
+    run: OpenedRun
     split: Split
     positions: Rows
     size: int
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for own in self._unmixed():
-            for part in np.array_split(own, -(-len(own) // self.size)):
-                with torch.no_grad():
-                    inputs = self.loss.encode(self.split.source.load(self.split.rows[part]))
-                yield inputs, self.split.targets[part]
-
-    def _unmixed(self) -> list[Rows]:
-        """DPLCLIP makes a prompt from each batch, so there none may mix domains."""
-        if not isinstance(self.loss.run.model, ClipClassifier):
-            return [self.positions]
-        examples = self.loss.run.examples
+        method, examples = self.run.method, self.run.examples
         domain_of = dict(zip(examples.task.group_names, examples.task.domains, strict=True))
         table = [domain_of.get(name, -1 - group) for group, name in enumerate(examples.group_names)]
-        domains = np.array(table)[self.split.groups.numpy()[self.positions]]
-        return [self.positions[domains == domain] for domain in np.unique(domains)]
+        for own in method.measured_apart(
+            self.positions, np.array(table)[self.split.groups.numpy()[self.positions]]
+        ):
+            for part in np.array_split(own, -(-len(own) // self.size)):
+                with torch.no_grad():
+                    inputs = method.frozen_part(self.split.source.load(self.split.rows[part]))
+                yield inputs, self.split.targets[part]

@@ -14,7 +14,8 @@ from asgdro_plugin.analysis.gradcam import default_layer, grad_cam
 from asgdro_plugin.analysis.runs import OpenedRun
 from asgdro_plugin.analysis.settings import FigureSettings
 from asgdro_plugin.data.grouped import Rows, Source
-from asgdro_plugin.data.images import ImageFiles
+from asgdro_plugin.data.inputs.images import ImageFiles, Images
+from asgdro_plugin.data.inputs.registry import kind_of
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.rebuilding import HostExamples
 
@@ -97,7 +98,7 @@ def _identity(source: Source, rows: Rows) -> object:
 
 def _require_image_classifier(run: OpenedRun) -> None:
     task = run.examples.task
-    if task.is_text or len(task.input_shape) != 3:
+    if kind_of(task) is not Images or len(task.input_shape) != 3:
         raise UserError(
             f"Grad-CAM is for images, which {run.dataset} does not hold. `asgdro hessian` takes it."
         )

@@ -27,18 +27,14 @@ def main(program: str, arguments: Sequence[str]) -> None:
     options = parse(Options, program, arguments)
 
     from asgdro_plugin.data.census import Codes
-    from asgdro_plugin.data.inspection import census_of, file_warnings
-    from asgdro_plugin.data.pictures import Decoder
+    from asgdro_plugin.data.inspection import inspected
     from asgdro_plugin.reporting.formats import drawn
     from asgdro_plugin.reporting.tables import Table
     from asgdro_plugin.training.plan import plan
 
     flags = {name: value for name, value in asdict(options).items() if name in DataFlags.__dataclass_fields__}
     checked = plan(Job(output_dir=Path(), **flags))
-    census = census_of(checked.dataset, checked.request)
-    warnings = list(census.warnings())
-    if not options.skip_files:
-        warnings += file_warnings(census, Decoder(True, checked.request.hparams.max_megapixels))
+    census, warnings = inspected(checked.dataset, checked.request, opens_files=not options.skip_files)
 
     def counts(names: Sequence[str], codes: Codes) -> dict[str, dict[str, int]]:
         by_split = zip(census.split_names, census.counts(codes, len(names)).tolist(), strict=True)

@@ -43,13 +43,10 @@ def main(program: str, arguments: Sequence[str]) -> None:
     from asgdro_plugin.training.trained_model import load_run
 
     model = load_run(options.run, options.checkpoint).to(pick_device(options.device))
-    kind = "text" if model.takes_text else "path"
+    kind = model.input_kind.column
     named = getattr(options, f"{kind}_column")
-    inputs = read_inputs(
-        options.input.expanduser(),
-        kind,
-        [named] if named else [model.args.get(f"{kind}_column") or kind, kind],
-    )
+    columns = [named] if named else [model.args.get(f"{kind}_column") or kind, kind]
+    inputs = read_inputs(options.input.expanduser(), model.input_kind, columns)
     text = io.StringIO()
     # Quoted, so that no delimiter or line break inside a text can start a cell.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

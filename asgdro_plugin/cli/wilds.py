@@ -107,10 +107,19 @@ def check(program: str, arguments: Sequence[str]) -> None:
 
 
 def run_expt(program: str, arguments: Sequence[str]) -> None:
+    from asgdro_plugin.hosts.wilds.flags import flags_of
+    from asgdro_plugin.methods.registry import ALGORITHMS
+    from asgdro_plugin.registry import load_plugins
+
     # argparse, because all other flags must reach the host's parser as they were typed.
+    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    chooser.add_argument("--algorithm", default="")
+    algorithm = ALGORITHMS.every().get(chooser.parse_known_args(arguments)[0].algorithm)
+    for failure in load_plugins():
+        log.warning("%s", failure)
     parser = argparse.ArgumentParser(
         program,
-        description="Run examples/run_expt.py of a WILDS checkout, with --algorithm ASGDRO added. "
+        description="Run examples/run_expt.py of a WILDS checkout, with our algorithms and plugins' added. "
         "Every other flag is that script's own, such as --dataset, --root_dir and --group_dro_step_size.",
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
@@ -118,22 +127,13 @@ def run_expt(program: str, arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--wilds_dir", type=Path, help="the checkout; otherwise WILDS_DIR, this folder, ~/wilds"
     )
-    parser.add_argument(
-        "--rho", type=float, help="the radius of the perturbation; the default is the data set's"
-    )
-    parser.add_argument("--adjustment", type=float, help="C, which favours small groups (default 0)")
-    parser.add_argument("--adaptive", type=str.lower, choices=["true", "false"], help="false is plain SAM")
-    parser.add_argument(
-        "--perturbation", choices=["shared", "per_group", "momentum"], help="(default shared)"
-    )
-    parser.add_argument("--ascent_fraction", type=float, help="the share of each group in the ascent pass")
-    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help="of training (default fp32)")
-    for name, meaning in [("compile", "train through torch.compile"), ("fast_paths", "(default true)")]:
-        parser.add_argument(f"--{name}", type=str.lower, choices=["true", "false"], help=meaning)
-    parser.add_argument("--micro_batch", type=int, help="the most examples per call of the model")
+    for name, meaning in (
+        flags_of(ALGORITHMS.find("ASGDRO")) | (flags_of(algorithm) if algorithm else {})
+    ).items():
+        parser.add_argument(f"--{name}", help=(meaning or "").replace("%", "%%"))
     ours, hosts = parser.parse_known_args(arguments)
     options = vars(ours)
 
     from asgdro_plugin.hosts.wilds import launcher
 
-    launcher.run_expt(options.pop("wilds_dir", None), options, hosts)
+    launcher.run_expt(options.pop("wilds_dir", None), algorithm, options, hosts)

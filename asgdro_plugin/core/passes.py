@@ -94,11 +94,11 @@ class Passes:
 
     def _follow_momentum(self) -> None:
         """Move to θ + ε with no pass. The first step has no momentum yet, and stays at θ."""
-        parameters, averages = self.momentum.of(self.optimizer)
+        parameters, gradients = self.momentum.of(self.optimizer)
         self.origin.save(self.parameters)
         if parameters:
-            ascent = Ascent(parameters, averages, adaptive=self.options.adaptive, use_up=False)
-            ascent.climb(self.momentum.sign * self.options.rho)
+            ascent = Ascent(parameters, gradients, adaptive=self.options.adaptive, use_up=False)
+            ascent.climb(self.options.rho)
 
     def _leave_perturbation(self) -> None:
         self.origin.restore()

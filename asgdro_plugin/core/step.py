@@ -57,7 +57,7 @@ class ASGDRO:
         group_sizes: Training examples per group. A group of size 0 has weight 0 for good.
         adaptive: Whether ε is scaled by the size of each weight. False is plain SAM.
         perturbation: ``"shared"`` for one ε from the whole batch, ``"per_group"`` for one per group.
-            ``"momentum"`` is an approximation that takes ε from earlier gradients and makes one pass.
+            ``"momentum"`` is an approximation that takes ε from the last gradient and makes one pass.
         ascent_fraction: The share of each group's examples in the ascent. Below 1 it is an approximation.
         micro_batch: The most examples passed to the loss function at once.
         max_grad_norm: Clips the gradient that the optimiser follows, not that of the ascent.

@@ -1,1 +1,1 @@
-"""Grouped data sets, their samplers and their transforms."""
+"""Data sets in the one shape that training takes. Each family, and each kind of input, has a package."""

@@ -1,6 +1,5 @@
 """A data set's classes, splits and groups, and what in them would spoil a run. It needs no torch."""
 
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,8 +29,8 @@ class Census:
     labels: Codes
     groups: Codes
     splits: Codes
-    files: Sequence[str] | None = None
-    texts: Sequence[str] | None = None
+    inputs: Sequence[str] = ()
+    """Files or texts, where the data set lists them."""
     holds_out_groups: bool = False
     """Whether some groups are meant to be missing from training, as test domains are."""
 
@@ -67,26 +66,17 @@ class Census:
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
             if twins := _near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."
-        if self.files is not None:
-            yield from self.shared_by_splits(
-                "Files", map(os.path.normpath, self.files), self.files.__getitem__
-            )
-        if self.texts is not None:
-            texts = self.texts
-            yield from self.shared_by_splits("Texts", texts, lambda row: repr(texts[row][:40]))
 
     def shared_by_splits(
-        self, kind: str, keys: Iterable[object], name_of: Callable[[int], str]
+        self, kind: str, keys: Iterable[object], show: Callable[[str], str]
     ) -> Iterator[str]:
         hashes = np.fromiter(map(hash, keys), np.int64, len(self.splits))
         order = np.lexsort((self.splits, hashes))
         leaks = (np.diff(hashes[order]) == 0) & (np.diff(self.splits[order]) != 0)
         if leaks.any():
             pairs = zip(order[:-1][leaks].tolist(), order[1:][leaks].tolist(), strict=True)
-            names = (
-                f"{name_of(a)} ({self.split_names[self.splits[a]]} and {self.split_names[self.splits[b]]})"
-                for a, b in pairs
-            )
+            split = [self.split_names[number] for number in self.splits.tolist()]
+            names = (f"{show(self.inputs[a])} ({split[a]} and {split[b]})" for a, b in pairs)
             yield f"{kind} in two splits, which inflates scores: {some_of(names)}."
 
 

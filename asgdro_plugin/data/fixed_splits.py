@@ -1,47 +1,86 @@
 """Data sets with fixed ``train``, ``val`` and ``test`` splits, selected on the worst validation group."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
-from asgdro_plugin.data.metrics import group_accuracies
+from asgdro_plugin.data.grouped import GroupedData, Sources, Split, Task, TensorSource
+from asgdro_plugin.errors import UserError
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def splits_by_name(
-    names: Sequence[str], split_of: Rows, targets: Tensor, groups: Tensor, plain: Source, augmented: Source
-) -> dict[str, Split]:
-    """The splits that have examples. ``split_of`` holds each row's position in ``names``."""
-    rows_of = {name: np.flatnonzero(split_of == number) for number, name in enumerate(names)}
-    return {
-        name: Split(augmented if name == "train" else plain, rows, targets[rows], groups[rows])
-        for name, rows in rows_of.items()
-        if len(rows)
-    }
+SPLITS = ("train", "val", "test")
 
 
 def with_fixed_splits(
-    splits: Mapping[str, Split],
-    input_shape: Sequence[int],
+    inputs: Any,
+    labels: Any,
+    groups: Any,
+    splits: Any,
     class_names: Sequence[str],
     group_names: Sequence[str],
-    domain_of_group: Sequence[int],
-    preprocessing: str | None = None,
+    domain_of_group: Sequence[int] | None = None,
+    split_names: Sequence[str] = SPLITS,
 ) -> GroupedData:
-    train = splits["train"]
-    sizes = torch.bincount(train.groups, minlength=len(group_names)).tolist()
+    """``inputs`` is an array of images, or ``Sources``. The next three index the names."""
+    import torch
+
+    sources = inputs
+    if not isinstance(inputs, Sources):
+        sources = Sources.in_memory(TensorSource(torch.as_tensor(inputs).float()))
+    size = len(labels if inputs is sources else inputs)
+    coded = {
+        "labels": (labels, class_names),
+        "groups": (groups, group_names),
+        "splits": (splits, split_names),
+    }
+    for what, (codes, names) in coded.items():
+        if np.shape(codes) != (size,) or not np.isin(codes, range(len(names))).all():
+            raise UserError(f"{what} must hold {size} numbers from 0 to {len(names) - 1}, one an example.")
+    labels, groups = torch.as_tensor(labels).long(), torch.as_tensor(groups).long()
+    evaluation = {
+        name: Split(sources.augmented if name == "train" else sources.plain, rows, labels[rows], groups[rows])
+        for number, name in enumerate(split_names)
+        if len(rows := np.flatnonzero(np.asarray(splits) == number))
+    }
+    if not evaluation.keys() >= {"train", "val"}:
+        raise UserError("The data set needs examples in both train and val. Correct its splits.")
+    train = evaluation.pop("train")
     task = Task(
-        tuple(input_shape),
-        tuple(class_names),
-        tuple(group_names),
-        tuple(sizes),
-        preprocessing=preprocessing,
-        domain_of_group=tuple(domain_of_group),
+        sources.shape,
+        tuple(map(str, class_names)),
+        tuple(map(str, group_names)),
+        tuple(train.groups.bincount(minlength=len(group_names)).tolist()),
+        preprocessing=sources.preprocessing,
+        domain_of_group=tuple(
+            [0] * len(group_names) if domain_of_group is None else map(int, domain_of_group)
+        ),
     )
-    evaluation = {name: split for name, split in splits.items() if name != "train"}
     return GroupedData(
         task, train, evaluation, partial(group_accuracies, task), ("val_worst_group_acc",), len(train)
     )
+
+
+def group_accuracies(task: Task, split: Split, predictions: Tensor) -> dict[str, Any]:
+    """Overall, worst-group, mean and training-weighted accuracy, over the groups that the split has."""
+    count = len(task.group_names)
+    sizes = split.groups.bincount(minlength=count)
+    hits = split.groups[predictions == split.targets].bincount(minlength=count)
+    present = sizes.nonzero()[:, 0]
+    accuracies = hits[present].double() / sizes[present]
+    shares = accuracies.new_tensor(task.group_sizes)[present]
+    names = [task.group_names[group] for group in present.tolist()]
+    metrics = {
+        **split.accuracy(predictions),
+        "worst_group_acc": accuracies.min().item(),
+        "mean_group_acc": accuracies.mean().item(),
+        "group_accs": dict(zip(names, accuracies.tolist(), strict=True)),
+    }
+    if shares.any():
+        metrics["train_weighted_acc"] = (accuracies @ shares / shares.sum()).item()
+    return metrics

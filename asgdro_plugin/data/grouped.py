@@ -1,14 +1,17 @@
-"""The one shape that every data set takes for the training loop."""
+"""The one shape that every data set takes for the training loop. It needs no torch."""
+
+from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Rows = NDArray[np.int64]
 Inputs = Any  # A tensor, or a dict of tensors for text.
@@ -25,7 +28,7 @@ class Task:
     groups_are_domains: bool = False
     """Whether each batch is one run of examples per training domain, as in DomainBed."""
     preprocessing: str | None = None
-    """The name of the image transform if inputs come from files, or ``text``."""
+    """How inputs are read, which also tells their kind. None for images held in memory."""
     domain_of_group: tuple[int, ...] | None = None
     """Where groups are (class, attribute) pairs, each one's attribute: a domain must not reveal the class."""
 
@@ -33,10 +36,6 @@ class Task:
     def domains(self) -> tuple[int, ...]:
         """Each group's domain. Without ``domain_of_group``, every group is its own."""
         return self.domain_of_group or tuple(range(len(self.group_names)))
-
-    @property
-    def is_text(self) -> bool:
-        return self.preprocessing in ("text", "text_pairs")
 
     @property
     def is_regression(self) -> bool:
@@ -58,7 +57,20 @@ class TensorSource:
     inputs: Tensor
 
     def load(self, rows: Rows) -> Tensor:
-        return self.inputs[torch.from_numpy(rows)]
+        return self.inputs[rows]
+
+
+class Sources(NamedTuple):
+    """All of a data set's inputs."""
+
+    plain: Source
+    augmented: Source
+    shape: tuple[int, ...] = ()
+    preprocessing: str | None = None
+
+    @classmethod
+    def in_memory(cls, source: TensorSource) -> Sources:
+        return cls(source, source, tuple(source.inputs.shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,9 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def accuracy(self, predictions: Tensor) -> dict[str, Any]:
+        return {"acc": int((predictions == self.targets).sum()) / len(self)}
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,8 @@ class _Batches(Dataset[Batch | UserError]):
     seed: int
 
     def __getitem__(self, number: int) -> Batch | UserError:
-        positions = self.positions_of(number)
         try:
+            positions = self.positions_of(number)
             with _seeded(seed_hash(self.seed, number)):
                 inputs = self.split.source.load(self.split.rows[positions])
         except UserError as error:

@@ -4,12 +4,15 @@ A batch depends on the seed and the step alone, so a resumed run needs no sample
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import PositiveInt
 
 from asgdro_plugin.data.grouped import GroupedData, Rows
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.hparams import Settings, option
 
 
 class Sampler(ABC):
@@ -17,7 +20,7 @@ class Sampler(ABC):
         self._batch_size, self._seed = batch_size, seed
 
     @abstractmethod
-    def __getitem__(self, step: int) -> Rows:
+    def __call__(self, step: int) -> Rows:
         """Positions in the training split."""
 
     def _random(self, counter: int) -> np.random.Generator:
@@ -51,7 +54,7 @@ class Uniform(Sampler):
         self._size = size
         self._shuffled_for, self._shuffle = -1, np.arange(0)
 
-    def __getitem__(self, step: int) -> Rows:
+    def __call__(self, step: int) -> Rows:
         epochs, offsets = np.divmod(step * self._batch_size + np.arange(self._batch_size), self._size)
         return np.concatenate(
             [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
@@ -70,7 +73,7 @@ class Balanced(Sampler):
         super().__init__(batch_size, seed)
         self._members = Members(groups)
 
-    def __getitem__(self, step: int) -> Rows:
+    def __call__(self, step: int) -> Rows:
         random = self._random(step)
         return self._members.draw(random.integers(len(self._members), size=self._batch_size), random)
 
@@ -91,7 +94,7 @@ class FewGroups(Sampler):
                 f"batch_size {batch_size} is no multiple of n_groups_per_batch {count}. Change one."
             )
 
-    def __getitem__(self, step: int) -> Rows:
+    def __call__(self, step: int) -> Rows:
         random = self._random(step)
         chosen = random.choice(len(self._members), self._count, replace=not self._distinct)
         shares = [self._members.of(group) for group in chosen]
@@ -108,7 +111,7 @@ class PerDomain(Sampler):
         strata = np.zeros_like(domains) if classes is None else classes
         self._strata = [Members(strata[positions]) for positions in self._positions]
 
-    def __getitem__(self, step: int) -> Rows:
+    def __call__(self, step: int) -> Rows:
         random = self._random(step)
         return np.concatenate(
             [
@@ -118,14 +121,30 @@ class PerDomain(Sampler):
         )
 
 
-def build_sampler(data: GroupedData, hparams: Hparams, seed: int) -> Sampler:
-    groups = data.train.groups.numpy()
-    if data.task.groups_are_domains:
-        classes = data.train.targets.numpy() if hparams.class_balanced else None
-        return PerDomain(groups, classes, hparams.batch_size, seed)
-    if hparams.sampler == "balanced":
-        return Balanced(groups, hparams.batch_size, seed)
-    if hparams.sampler == "groups":
-        count = hparams.n_groups_per_batch
-        return FewGroups(groups, count, hparams.batch_size, seed, distinct=hparams.distinct_groups)
-    return Uniform(len(groups), hparams.batch_size, seed)
+class Sampling(Settings):
+    batch_size: PositiveInt = option(32, "Examples in a step, from each domain if there are domains")
+    sampler: Literal["uniform", "balanced", "groups"] | None = option(None, "How fixed splits are sampled")
+    n_groups_per_batch: PositiveInt = option(4, "How many groups share a batch equally")
+    distinct_groups: bool = option(True, "Whether those groups must differ")
+    class_balanced: bool = option(False, "Draws each domain's classes with equal probability")
+
+    @staticmethod
+    def check_sampling(given: Mapping[str, Any], *, has_domains: bool) -> None:
+        if has_domains and given.get("sampler"):
+            raise UserError("A data set of domains draws batch_size examples from each. Remove sampler.")
+        if not has_domains and given.get("class_balanced"):
+            raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
+        if given.keys() & {"n_groups_per_batch", "distinct_groups"} and given.get("sampler") != "groups":
+            raise UserError(
+                'n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.'
+            )
+
+    def build_sampler(self, data: GroupedData, seed: int) -> Sampler:
+        groups, size = data.train.groups.numpy(), self.batch_size
+        if data.task.groups_are_domains:
+            return PerDomain(groups, data.train.targets.numpy() if self.class_balanced else None, size, seed)
+        if self.sampler == "balanced":
+            return Balanced(groups, size, seed)
+        if self.sampler == "groups":
+            return FewGroups(groups, self.n_groups_per_batch, size, seed, distinct=self.distinct_groups)
+        return Uniform(len(groups), size, seed)

@@ -1,21 +1,33 @@
 """A data set's entry in the registry, and what a run asks of it. Neither needs torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import Any
 
+from pydantic import NonNegativeInt, PositiveInt
+
+from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
-from asgdro_plugin.hparams import Hparams, Space
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Settings, Space, option
 
-if TYPE_CHECKING:
-    from asgdro_plugin.data.grouped import GroupedData
+
+class Loading(Settings):
+    num_workers: NonNegativeInt | None = option(None, "Processes that load batches", affects_results=False)
+    max_groups: PositiveInt = option(100_000, "The limit on the number of groups", affects_results=False)
+
+
+class DomainScoring(Settings):
+    score_training_data: bool = option(
+        True, "False skips the training domains' `in` split at each evaluation"
+    )
 
 
 @dataclass(frozen=True)
 class DataRequest:
-    hparams: Hparams
+    hparams: Mapping[str, Any]
     data_dir: Path | None = None
     test_envs: tuple[int, ...] = ()
     trial_seed: int = 0
@@ -30,11 +42,13 @@ class DataRequest:
 @dataclass(frozen=True)
 class DatasetSpec:
     name: str
-    loader: str
-    """``module:function``, imported on use. The function takes this entry and a request."""
-    space: Space
+    loader: Callable[["DatasetSpec", DataRequest], GroupedData] | str
+    """As ``module:function`` it is imported on use."""
+    space: Space = field(default_factory=dict)
     algorithm_spaces: Mapping[str, Space] = field(default_factory=dict)
-    """Settings for particular algorithms. They come before all other defaults."""
+    """Defaults for particular algorithms, and those derived from them."""
+    settings: type[Settings] = Settings
+    """The hyperparameters that this data set alone reads."""
     environments: tuple[str, ...] | None = None
     """None for a data set with fixed splits."""
     folder: str | None = None
@@ -58,6 +72,8 @@ class DatasetSpec:
         if self.checker:
             resolve_name(self.checker)(self, data_dir)
 
-    def load(self, request: DataRequest) -> "GroupedData":
-        data: GroupedData = resolve_name(self.loader)(self, request)
+    def load(self, request: DataRequest) -> GroupedData:
+        data = (resolve_name(self.loader) if isinstance(self.loader, str) else self.loader)(self, request)
+        if not isinstance(data, GroupedData):
+            raise UserError(f"The loader of {self.name} must return what with_fixed_splits returns.")
         return data

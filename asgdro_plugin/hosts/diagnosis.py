@@ -13,8 +13,9 @@ from asgdro_plugin import hook
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.checkout import find_checkout
 from asgdro_plugin.hosts.wilds.checkout import find_examples
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.versions import installed_version
+from asgdro_plugin.registry import load_plugins
 
 REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
 OPTIONAL = {"transformers": "text models and some Hugging Face backbones", "submitit": "the Slurm launcher"}
@@ -75,6 +76,7 @@ def diagnose(domainbed_dir: Path | None = None) -> Iterator[Finding]:
     yield from _libraries()
     yield _device()
     yield _hook()
+    yield from (Finding("PROBLEM", "plugin", failure) for failure in load_plugins())
     yield from _domainbed(domainbed_dir)
     yield from _wilds()
 
@@ -127,7 +129,7 @@ def _domainbed_names(checkout: Path) -> Finding:
     if answer.output is None:
         detail = f"{checkout} cannot be imported: {answer.errors[-1]}"
         return Finding("PROBLEM", "DomainBed", detail, "Install what its error names into this environment.")
-    wanted = [*METHODS, "DebugDigits"]
+    wanted = [*ALGORITHMS.every(), "DebugDigits"]
     missing = [name for name in wanted if name not in json.loads(answer.output)]
     warnings = [line for line in answer.errors if line.startswith("asgdro: warning")]
     if missing or warnings:

@@ -20,7 +20,7 @@ from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.errors import Interrupted
 from asgdro_plugin.launch.resources import Slot
 from asgdro_plugin.launch.worker import Ending, Outcome, run_job
-from asgdro_plugin.methods.registry import find_method
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.job import Job
@@ -57,11 +57,12 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot], on_end: Callable[[Jo
 def _context(jobs: Sequence[Job]) -> Any:
     if not sys.platform.startswith("linux"):  # Elsewhere these libraries are not safe to fork.
         return multiprocessing.get_context("spawn")
-    entries = [find_dataset(name, job).loader for name, job in {job.dataset: job for job in jobs}.items()]
-    entries += [find_method(name).implementation for name in {job.algorithm for job in jobs}]
+    loaders = [find_dataset(name, job).loader for name, job in {job.dataset: job for job in jobs}.items()]
     modules = [__name__, "asgdro_plugin.training.loop", "torch._dynamo", "timm"]  # Optimisers import dynamo.
+    modules += [loader.partition(":")[0] for loader in loaders if isinstance(loader, str)]
+    modules += [ALGORITHMS.find(name).heavy_module for name in {job.algorithm for job in jobs}]
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(modules + [entry.partition(":")[0] for entry in entries])
+    context.set_forkserver_preload(modules)
     return context
 
 

@@ -1,16 +1,19 @@
 """Running commands as Slurm job arrays, through submitit, requeued when they are preempted or time out."""
 
 import getpass
+import os
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 from asgdro_plugin import progress
 from asgdro_plugin.errors import STOP_SIGNALS, UserError, first_line, unknown_name
 from asgdro_plugin.launch.worker import Outcome
+from asgdro_plugin.registry import VARIABLE, named_plugins
 
 ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001.
 MAX_TIMEOUTS = 100
@@ -24,14 +27,17 @@ WITH_GPUS = {"gpus_per_node": 1, "cpus_per_task": 4}
 class Command:
     """What submitit runs. ``stale`` is a file that an attempt which cannot resume leaves behind."""
 
+    environment: Mapping[str, str] = {}  # For jobs that an earlier release queued.
+
     def __init__(self, arguments: Sequence[str], stale: Path | None = None) -> None:
         self.arguments, self.stale = list(arguments), stale
+        self.environment = {VARIABLE: os.pathsep.join(named_plugins())}  # A cluster may not pass it on.
         self._child: subprocess.Popen[bytes] | None = None
 
     def __call__(self) -> int:
         if self.stale and self.stale.exists():
             self.stale.replace(self.stale.with_suffix(f".interrupted{time.time_ns()}"))
-        self._child = subprocess.Popen(self.arguments)
+        self._child = subprocess.Popen(self.arguments, env={**os.environ, **self.environment})
         while (status := self._child.poll()) is None:  # Not `wait`: `checkpoint` runs in a signal handler.
             time.sleep(0.2)
         if status == Outcome.INTERRUPTED or status in [-number for number in STOP_SIGNALS]:
@@ -45,7 +51,9 @@ class Command:
             deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
             while self._child.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.2)
-        return _submitit().helpers.DelayedSubmission(Command(self.arguments, self.stale))
+        again = copy(self)
+        again._child = None
+        return _submitit().helpers.DelayedSubmission(again)
 
 
 def _submitit() -> Any:

@@ -1,6 +1,5 @@
 """A sweep's settings, and the jobs that they expand to. The jobs have DomainBed's seeds."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,12 +14,13 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import INCIDENTAL_HPARAMS, checked_overrides
-from asgdro_plugin.methods.registry import find_method
-from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.seeding import job_seed
+from asgdro_plugin.training.identity import Identity
 from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import INCIDENTAL_ARGS, inert_hparams, plan
+from asgdro_plugin.training.plan import plan
 
 MAX_JOBS = 100_000
 DEFAULT_DRAWS = 20
@@ -72,20 +72,20 @@ class Experiment(BaseModel):
             return singles
         return sorted([*singles, *combinations(every, 2)])
 
-    def axes(self, method: MethodSpec) -> dict[str, list[Any]]:
+    def axes(self, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict[str, list[Any]]:
         """The grid, less what the algorithm does not read, so that ERM is not repeated for each rho."""
-        return {name: values for name, values in self.grid.items() if name not in method.unused_hparams}
+        return {name: values for name, values in self.grid.items() if name in read_by(algorithm, dataset)}
 
-    def pairs(self) -> list[tuple[DatasetSpec, MethodSpec]]:
+    def pairs(self) -> list[tuple[DatasetSpec, type[Algorithm]]]:
         columns = Columns(**self.model_dump(include=set(Columns.__dataclass_fields__)))
         return list(
             product(
-                (find_dataset(name, columns) for name in self.datasets), map(find_method, self.algorithms)
+                (find_dataset(name, columns) for name in self.datasets), map(ALGORITHMS.find, self.algorithms)
             )
         )
 
     def count(self) -> int:
-        per_draw = (len(self.held_out(d)) * prod(map(len, self.axes(m).values())) for d, m in self.pairs())
+        per_draw = (len(self.held_out(d)) * prod(map(len, self.axes(d, m).values())) for d, m in self.pairs())
         return self.n_trials * (self.draws().stop - self.draws().start) * sum(per_draw)
 
 
@@ -106,36 +106,37 @@ def expand(experiments: Sequence[Experiment], output_dir: Path, max_jobs: int = 
 
 def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
     shared = experiment.model_dump(include=_PASSED_TO_JOBS)
-    checked_overrides(experiment.hparams)
-    for name, values in experiment.grid.items():
-        if name in experiment.hparams:
-            raise UserError(f"{name} is both in the grid and in hparams. Remove one.")
-        for value in values:
-            checked_overrides({name: value})
-    for dataset, method in experiment.pairs():
-        axes = experiment.axes(method)
-        switches = set(axes) if axes.keys() & {"optimizer", "scheduler", "weight_average"} else set()
-        fixed = {
-            name: value for name, value in experiment.hparams.items() if name not in method.unused_hparams
-        }
+    if twice := experiment.grid.keys() & experiment.hparams.keys():
+        raise UserError(f"{min(twice)} is both in the grid and in hparams. Remove one.")
+    for dataset, algorithm in experiment.pairs():
+        fixed, axes = (
+            checked_overrides(experiment.hparams, algorithm, dataset),
+            experiment.axes(dataset, algorithm),
+        )
+        for name, values in experiment.grid.items():
+            for value in values:
+                checked_overrides({name: value}, algorithm, dataset)
+        has_switch = any(
+            (needs := traits_of(name).only_if) and needs[0] in axes for name in algorithm.names()
+        )
         for test_envs, point in product(experiment.held_out(dataset), product(*axes.values())):
-            overrides = checked_overrides({**fixed, **dict(zip(axes, point, strict=True))})
-            flags = {**shared, "dataset": dataset.name, "algorithm": method.name, "test_envs": test_envs}
+            overrides = checked_overrides(
+                {**fixed, **dict(zip(axes, point, strict=True))}, algorithm, dataset
+            )
+            flags = {
+                **shared,
+                "dataset": dataset.name,
+                "algorithm": algorithm.__name__,
+                "test_envs": test_envs,
+            }
             flags["hparams"] = json.dumps(overrides, sort_keys=True) if overrides else None
             template = Job(output_dir=output_dir, **flags)
-            if inert := inert_hparams(plan(template).request.hparams) & axes.keys() - switches:
+            if (inert := plan(template).algorithm.inert() & axes.keys()) and not has_switch:
                 raise UserError(f"The grid's {min(inert)} has no effect with these settings. Remove it.")
-            stem = _folder_stem(template, overrides)
+            held_out = "_test" + "-".join(map(str, test_envs)) if test_envs else ""
+            digest = Identity(template.args, {}).digest
+            stem = f"{Path(dataset.name).stem}_{template.algorithm}{held_out}_{digest}"
             for trial, draw in product(range(experiment.n_trials), experiment.draws()):
-                seed = job_seed(dataset.name, method.name, list(test_envs), draw, trial)
-                folder = output_dir / f"{stem}_draw{draw}_trial{trial}"
+                seed = job_seed(dataset.name, template.algorithm, list(test_envs), draw, trial)
+                folder = output_dir / re.sub(r"[^\w-]+", "-", f"{stem}_draw{draw}_trial{trial}")
                 yield Job(output_dir=folder, trial_seed=trial, hparams_seed=draw, seed=seed, **flags)
-
-
-def _folder_stem(job: Job, overrides: dict[str, Any]) -> str:
-    """Stays the same when the data moves or the sweep grows, so that finished jobs are found again."""
-    flags = {name: value for name, value in job.flags_given().items() if name not in INCIDENTAL_ARGS}
-    settings = {name: value for name, value in overrides.items() if name not in INCIDENTAL_HPARAMS}
-    digest = hashlib.sha256(json.dumps([flags, settings], sort_keys=True).encode()).hexdigest()[:10]
-    held_out = "_test" + "-".join(map(str, job.test_envs)) if job.test_envs else ""
-    return re.sub(r"[^\w-]+", "-", f"{Path(job.dataset).stem}_{job.algorithm}{held_out}_{digest}")

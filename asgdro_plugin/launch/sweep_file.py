@@ -1,6 +1,5 @@
 """Sweep files. Each ``[[experiment]]`` table overrides the top-level keys, and flags override both."""
 
-import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError, match_name, unknown_name
 from asgdro_plugin.launch.sweep import Experiment
+from asgdro_plugin.text_files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -51,15 +51,8 @@ def read_settings(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
 def _read_toml(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise UserError(f"There is no sweep file {file}. Check the path.")
-    content = file.read_bytes()
     try:
-        text = content.decode(json.detect_encoding(content))  # It knows the byte-order marks.
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")
-    try:
-        return tomllib.loads(
-            text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-        )
+        return tomllib.loads(read_text(file).replace("\N{NO-BREAK SPACE}", " "))
     except tomllib.TOMLDecodeError as error:
         raise UserError(
             f"{file} is not valid TOML: {error}. "
@@ -83,7 +76,7 @@ def _checked_keys(table: Mapping[str, Any], file: Path | None, extra: tuple[str,
 
 def _beside(file: Path, dataset: Any) -> Any:
     """A user's own data is relative to the file, like its other paths."""
-    is_path = isinstance(dataset, str) and dataset.lower() not in map(str.lower, DATASETS)
+    is_path = isinstance(dataset, str) and not DATASETS.get(dataset)
     return str(file.parent / dataset) if is_path and (file.parent / dataset).exists() else dataset
 
 

@@ -1,1 +1,1 @@
-"""Algorithms: each is a model, an optimiser, the step and a hyperparameter space."""
+"""An ``Algorithm`` says how to train, without torch. The ``Method`` that it builds holds model and step."""

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from asgdro_plugin.core.buffers import BufferSnapshot, buffer_slots
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.models.networks import batch_norms
 
@@ -17,9 +16,9 @@ class WeightAverage(nn.Module):
 
     steps: Tensor
 
-    def __init__(self, network: nn.Module, hparams: Hparams) -> None:
+    def __init__(self, network: nn.Module, start: int, decay: float | None) -> None:
         super().__init__()
-        self._start, self._decay = hparams.weight_average_start, hparams.weight_average_decay
+        self._start, self._decay = start, decay
         self.averaged = AveragedModel(network).requires_grad_(False)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 

@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError, closest, match_name
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights, read_config, transformers_model
+from asgdro_plugin.models.settings import Network
 from asgdro_plugin.models.small_cnn import small_cnn
 
 
-def backbone_name(hparams: Hparams) -> str:
+def backbone_name(hparams: Network) -> str:
     """``backbone``, or else timm's name for the weights that DomainBed's own switches choose."""
     if hparams.backbone:
         return hparams.backbone

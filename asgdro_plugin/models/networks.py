@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.backbones import backbone_name, image_backbone
+from asgdro_plugin.models.settings import Network
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ResizeInput:
 
 
 class Featurizer(nn.Module):
-    def __init__(self, backbone: nn.Module, n_outputs: int, hparams: Hparams) -> None:
+    def __init__(self, backbone: nn.Module, n_outputs: int, hparams: Network) -> None:
         super().__init__()
         self.network = backbone
         self.n_outputs = n_outputs
@@ -51,7 +51,7 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [module for module in model.modules() if isinstance(module, _BatchNorm)]
 
 
-def image_featurizer(input_shape: Sequence[int], hparams: Hparams) -> Featurizer:
+def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer:
     shape = seen_shape(input_shape, hparams)
     name = backbone_name(hparams)
     backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
@@ -69,7 +69,7 @@ def image_featurizer(input_shape: Sequence[int], hparams: Hparams) -> Featurizer
     return featurizer
 
 
-def seen_shape(input_shape: Sequence[int], hparams: Hparams) -> tuple[int, ...]:
+def seen_shape(input_shape: Sequence[int], hparams: Network) -> tuple[int, ...]:
     """The shape of an image once ``image_size`` is applied."""
     if len(input_shape) != 3:
         raise UserError(
@@ -80,14 +80,10 @@ def seen_shape(input_shape: Sequence[int], hparams: Hparams) -> tuple[int, ...]:
     return (channels, hparams.image_size or height, hparams.image_size or width)
 
 
-def classifier(n_inputs: int, n_outputs: int, *, nonlinear: bool) -> nn.Module:
-    if not nonlinear:
-        return nn.Linear(n_inputs, n_outputs)
-    half, quarter = n_inputs // 2, n_inputs // 4
-    return nn.Sequential(
-        nn.Linear(n_inputs, half),
-        nn.ReLU(),
-        nn.Linear(half, quarter),
-        nn.ReLU(),
-        nn.Linear(quarter, n_outputs),
-    )
+def image_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Sequential:
+    featurizer = image_featurizer(input_shape, hparams)
+    width = featurizer.n_outputs
+    if not hparams.nonlinear_classifier:
+        return nn.Sequential(featurizer, nn.Linear(width, n_outputs))
+    hidden = [nn.Linear(width, width // 2), nn.ReLU(), nn.Linear(width // 2, width // 4), nn.ReLU()]
+    return nn.Sequential(featurizer, nn.Sequential(*hidden, nn.Linear(width // 4, n_outputs)))

@@ -1,19 +1,21 @@
 """Text classifiers from transformers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.hub import loading_weights, transformers_model
+from asgdro_plugin.models.settings import Network
 
 
 class TextClassifier(nn.Module):
     """The model's own head for sequence classification, as in WILDS."""
 
-    def __init__(self, n_outputs: int, hparams: Hparams) -> None:
+    undecayed = ("bias", "LayerNorm.weight")  # Under AdamW, as in WILDS.
+
+    def __init__(self, input_shape: Sequence[int], n_outputs: int, hparams: Network) -> None:
         super().__init__()
         name = str(Path(hparams.backbone or "").expanduser())
         with loading_weights("text backbone", name):

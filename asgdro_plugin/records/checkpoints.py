@@ -26,3 +26,13 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         ) from error
     check_format(content, path)
     return content
+
+
+def load_weights(model: torch.nn.Module, weights: Mapping[str, Any], file: Path) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise UserError(
+            f"The weights in {file} do not fit the model that its algorithm builds. "
+            "Use the version of the plugin or library that trained it."
+        ) from error

@@ -1,5 +1,6 @@
 """The ``model.pkl`` that DomainBed saves, read as tensors and plain data so that no code in it runs."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +27,10 @@ def load_host_model(path: Path) -> HostModel:
         with torch.serialization.safe_globals(_numpy_scalars()):
             saved = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage shows as any of several errors.
-        holds_objects = "Unsupported global" in str(error)
-        cause = (
-            "it holds Python objects, which could run code" if holds_objects else "it is cut off or damaged"
-        )
+        cause = "it is cut off or damaged"
+        with suppress(Exception), torch.serialization.safe_globals(_numpy_scalars()):
+            if torch.serialization.get_unsafe_globals_in_checkpoint(path):
+                cause = "it holds Python objects, which could run code"
         raise UserError(
             f"Cannot read {path}: {cause}. Use a file as DomainBed's training script saves it."
         ) from error

@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Settings, option
 from asgdro_plugin.records.files import replacing
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,12 @@ KEY_BYTES = 16
 LAYOUT = "v1"
 
 
-def cache_root(chosen: str | None) -> Path:
-    users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "asgdro"
-    return Path(chosen or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUT
+class Caching(Settings):
+    cache_dir: str | None = option(None, "Where computed features are kept", affects_results=False)
+
+    def cache_root(self) -> Path:
+        users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "asgdro"
+        return Path(self.cache_dir or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUT
 
 
 def _array(shard: zipfile.ZipFile, name: str) -> Row:

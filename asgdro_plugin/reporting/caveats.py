@@ -1,14 +1,9 @@
 """What a reader must know before trusting a row: runs that are not alike, or not used."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from asgdro_plugin.reporting.runs import FLAGS_THAT_MATTER, Run, grouped
-
-NOT_USUALLY_TUNED = (
-    *("backbone", "clip_backbone", "box_agreement", "image_size"),
-    *("perturbation", "ascent_fraction", "weight_average"),
-)
+from asgdro_plugin.methods.flat_names import traits_of
+from asgdro_plugin.reporting.runs import Run, grouped
 
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:
@@ -18,15 +13,17 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
     if not scored:
         yield f"{row} has no score: that takes a run with a single test environment."
     places = grouped(scored, lambda run: (run.trial, tuple(run.args["test_envs"])))
-    if len({frozenset(run.setting for run in there) for there in places.values()}) > 1:
+    if len({frozenset(run.identity.setting for run in there) for there in places.values()}) > 1:
         yield (
             f"{row}: its trials or test domains did not all try the same settings "
-            f"({_differences(scored) or 'hparams_seed'}), so its figures mix unlike runs."
+            f"({', '.join(_differences(scored)) or 'hparams_seed'}), so its figures mix unlike runs."
         )
-    elif differences := _differences(scored, only=(*NOT_USUALLY_TUNED, *FLAGS_THAT_MATTER)):
-        yield f"{row}: selection chose among runs that differ in {differences}."
+    elif unusual := [
+        n for n in _differences(scored) if n in runs[0].identity.conditions or not traits_of(n).is_tuned
+    ]:
+        yield f"{row}: selection chose among runs that differ in {', '.join(unusual)}."
     if runs[0].environments and any(
-        len({run.setting for run in there}) < len(there) for there in places.values()
+        len({run.identity.setting for run in there}) < len(there) for there in places.values()
     ):
         yield (
             f"{row}: some runs repeat a trial, test domain and hyperparameters. As in DomainBed, they "
@@ -34,13 +31,9 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
         )
 
 
-def _differences(runs: Sequence[Run], only: Sequence[str] | None = None) -> str:
-    def chosen(run: Run) -> dict[str, Any]:
-        return {**run.overrides, **{name: run.args.get(name) for name in FLAGS_THAT_MATTER}}
-
-    settings = [chosen(run) for run in runs]
-    names = only or sorted(set().union(*settings))
-    return ", ".join(name for name in names if len({repr(each.get(name)) for each in settings}) > 1)
+def _differences(runs: Sequence[Run]) -> list[str]:
+    settings = [run.identity.overrides | run.identity.conditions for run in runs]
+    return [name for name in sorted(set().union(*settings)) if len({repr(s.get(name)) for s in settings}) > 1]
 
 
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
@@ -50,7 +43,8 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     ).items():
         names = own[0].environments
         present = {
-            (run.args["algorithm"], run.trial, run.setting, frozenset(run.args["test_envs"])) for run in own
+            (run.args["algorithm"], run.trial, run.identity.setting, frozenset(run.args["test_envs"]))
+            for run in own
         }
         needed = {
             (algorithm, trial, setting, held_out | {other})
@@ -71,7 +65,8 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
 
 def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
     for dataset, own in grouped(
-        (run for run in runs if run.args["algorithm"] != "CLIP"), lambda run: run.args["dataset"]
+        (run for run in runs if not run.algorithm or run.algorithm.gains_from_search()),
+        lambda run: run.args["dataset"],
     ).items():
         by_algorithm = grouped(own, lambda run: run.args["algorithm"])
         draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}

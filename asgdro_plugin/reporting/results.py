@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.records.sweep_folder import jobs_not_started
@@ -70,7 +70,7 @@ class Report:
 
 def build_report(root: Path, selection: str | None = None) -> Report:
     report = Report(root, *load_runs(root))
-    order = {name: position for position, name in enumerate(METHODS)}
+    order = {name: position for position, name in enumerate(ALGORITHMS.built_in())}
     experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.args["algorithm"]))
     for names in sorted(experiments, key=lambda pair: (pair[0], order.get(pair[1], len(order)), pair[1])):
         runs = experiments[names]

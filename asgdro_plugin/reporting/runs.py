@@ -1,6 +1,5 @@
 """The runs under a folder, read for a report."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -11,13 +10,14 @@ from typing import Any, TypeVar
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.sweep_folder import find_runs
 from asgdro_plugin.seeding import has_sweep_seed
+from asgdro_plugin.training.identity import Identity
 
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
-FLAGS_THAT_MATTER = ("steps", "groupby", "holdout_fraction")
 STANDARD_METRICS = ("acc", "worst_group_acc")
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -42,16 +42,18 @@ class Run:
         return list(self.records[-1].get("headline", STANDARD_METRICS))
 
     @cached_property
-    def overrides(self) -> dict[str, Any]:
-        """What ``--hparams`` set, as far as it can affect results."""
-        given = json.loads(self.args.get("hparams") or "{}")
-        return {name: value for name, value in given.items() if name not in INCIDENTAL_HPARAMS}
+    def identity(self) -> Identity:
+        return Identity(self.args, self.hparams)
 
-    @cached_property
-    def setting(self) -> tuple[int, str]:
-        """Equal for runs that try the same hyperparameters in one trial."""
-        flags = [self.args.get(name) for name in FLAGS_THAT_MATTER]
-        return self.args["hparams_seed"], json.dumps([self.overrides, flags], sort_keys=True)
+    @property
+    def algorithm(self) -> type[Algorithm] | None:
+        """None for DomainBed's own and for a plugin's, since a report loads neither."""
+        return ALGORITHMS.built_in().get(self.args["algorithm"])
+
+    def reads(self, hparam: str) -> bool:
+        """DomainBed records a sweep's values for all its algorithms. Only ours count skipped steps."""
+        is_ours = not self.records[-1].keys().isdisjoint({"skipped", "skipped_steps"})
+        return hparam in self.hparams and (hparam in self.algorithm.names() if self.algorithm else is_ours)
 
     @cached_property
     def trial(self) -> tuple[int, int, str]:
@@ -66,8 +68,8 @@ class Run:
         """The domains' names, or none for a data set with fixed splits."""
         last = self.records[-1]
         numbers = [str(i) for i in takewhile(lambda i: f"env{i}_out_acc" in last, count())]
-        known = DATASETS[self.args["dataset"]].environments if self.args["dataset"] in DATASETS else None
-        names = last.get("environments") or known or numbers
+        known = DATASETS.built_in().get(self.args["dataset"])
+        names = last.get("environments") or (known and known.environments) or numbers
         return list(names) if len(names) == len(numbers) else numbers
 
 

@@ -12,6 +12,7 @@ from asgdro_plugin.data.grouped import GroupedData, Split
 from asgdro_plugin.data.loading import InOrder, load_batches
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
+from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.team import Team
 
@@ -22,26 +23,22 @@ def evaluate(
     """Every split's metrics, under their record keys, and its predictions."""
     metrics: dict[str, Any] = {}
     predictions = {}
-    method.eval()
-    try:
-        with progress.task("Evaluating", sum(map(len, data.evaluation.values()))) as advance:
+    with evaluating(method), progress.task("Evaluating", sum(map(len, data.evaluation.values()))) as advance:
 
-            def count(examples: int) -> None:
-                advance(examples * team.size)
-                after_batch()
+        def count(examples: int) -> None:
+            advance(examples * team.size)
+            after_batch()
 
-            for name, split in data.evaluation.items():
-                predictions[name] = _predict(method, split, team, seed_hash(seed, name), count)
-                metrics |= {f"{name}_{key}": v for key, v in data.score(split, predictions[name]).items()}
-    finally:
-        method.train()
+        for name, split in data.evaluation.items():
+            predictions[name] = _predict(method, split, team, seed_hash(seed, name), count)
+            metrics |= {f"{name}_{key}": v for key, v in data.score(split, predictions[name]).items()}
     return metrics, predictions
 
 
 @torch.no_grad()
 def _predict(method: Method, split: Split, team: Team, seed: int, count: Callable[[int], None]) -> Tensor:
     """Each process takes its turn of the batches, and all get the whole result."""
-    order, workers = InOrder(len(split), method.evaluation_batch), method.hparams.num_workers
+    order, workers = InOrder(len(split), method.evaluation_batch), method.settings.num_workers
     numbers = order.numbers[team.rank :: team.size]
     parts = {}
     with closing(

@@ -1,10 +1,13 @@
 """One run as a user describes it. The fields are the flags of ``asgdro train``."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from asgdro_plugin.data.own.columns import Columns
+from asgdro_plugin.data.spec import DataRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +42,7 @@ class Job(DataFlags):
     """Train one model. Running the same command again resumes it."""
 
     algorithm: str = "ASGDRO"
-    """ERM, ASAM, GroupDRO, ASGDRO, LISA, CLIP, DPLCLIP, DPLCLIP_GroupDRO or DPLCLIP_ASGDRO."""
+    """ERM, ASAM, GroupDRO, ASGDRO, LISA, CLIP, DPLCLIP, DPLCLIP_GroupDRO, DPLCLIP_ASGDRO, or a plugin's."""
     output_dir: Path
     """The run's own folder, for its records, checkpoints and log."""
     hparams_seed: int = 0
@@ -63,7 +66,20 @@ class Job(DataFlags):
     save_model_every_checkpoint: bool = False
     """Also keep the model of every evaluation, as step<N>.pt."""
 
+    def request(self, hparams: Mapping[str, Any]) -> DataRequest:
+        shared = DataRequest.__dataclass_fields__.keys() & self.__dataclass_fields__.keys()
+        own: dict[str, Any] = {"hparams": hparams, "test_envs": tuple(self.test_envs or ()), "columns": self}
+        return DataRequest(**{name: getattr(self, name) for name in shared} | own)
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The flags, as DomainBed records them."""
+        args: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
+        return args
+
     def flags_given(self) -> dict[str, Any]:
         """The flags that differ from their defaults. The data set and algorithm are always among them."""
-        defaults = asdict(Job(dataset="", algorithm="", output_dir=Path()))
-        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+        return {name: value for name, value in asdict(self).items() if value != DEFAULT_FLAGS[name]}
+
+
+DEFAULT_FLAGS = asdict(Job(dataset="", algorithm="", output_dir=Path()))

@@ -2,20 +2,25 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
-from asgdro_plugin.data.samplers import build_sampler
-from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import check_average_begins
-from asgdro_plugin.methods.acceleration import keep_freed_memory
+import torch
+
+from asgdro_plugin.methods.allocator import keep_freed_memory
+from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.records.checkpoints import load_checkpoint
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.run_log import logging_to
+from asgdro_plugin.registry import load_plugins
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.devices import seed_torch
+from asgdro_plugin.training.identity import Identity
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.plan import Plan
-from asgdro_plugin.training.schedule import Schedule
+from asgdro_plugin.training.stages import Stages
 from asgdro_plugin.training.state import RunState
-from asgdro_plugin.training.steps import Steps
+from asgdro_plugin.training.steps import Share, Steps
 from asgdro_plugin.training.team import Team, joining
 
 log = logging.getLogger(__name__)
@@ -28,19 +33,29 @@ def train(plan: Plan, *, holds_folder: bool = False) -> list[Record]:
     ``holds_folder`` is for a launcher that has locked the folder and opened its log already.
     """
     folder = RunFolder(plan.job.output_dir)
-    folder.check_holds(plan.identity)
+    for failure in load_plugins():  # One may have tried to take this algorithm's name.
+        log.warning("%s", failure)
+    if begun := _begun(folder):
+        plan = plan.with_defaults_of(Identity(begun["args"], begun["hparams"]))
+    folder.check_holds(plan.identity.stored)
     with joining(plan.job.device) as team:
-        return _train(plan, folder, team, holds_folder)
+        return _train(plan, folder, team, holds_folder, begun.get("schedule"))
 
 
-def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> list[Record]:
-    job, request = plan.job, plan.request
-    data = plan.dataset.load(request)
-    identity = {
-        **plan.identity,
-        "data": data.fingerprint(),
-        "processes": team.size if team.size > 1 else None,
-    }
+def _begun(folder: RunFolder) -> dict[str, Any]:
+    """The settings that the folder's run began with, if it holds one of ours."""
+    if not folder.is_finished and folder.last_checkpoint.exists():
+        saved = load_checkpoint(folder.last_checkpoint)
+        return {key: saved[key] for key in ("args", "hparams", "schedule") if key in saved}
+    records = folder.read_records(warns=False)
+    return records[-1] if records and "format_version" in records[-1] else {}
+
+
+def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool, lengths: Any) -> list[Record]:
+    job, algorithm = plan.job, plan.algorithm
+    data = plan.dataset.load(plan.request)
+    identity = replace(plan.identity, data=data.fingerprint()).stored
+    identity["processes"] = team.size if team.size > 1 else None
     folder.check_holds(identity)
     if team.leads:
         folder.restore_spare_results()
@@ -48,25 +63,25 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
         log.info("%s is finished already.", folder.path)
         return folder.read_records()
 
-    check_average_begins(request.hparams, Schedule.of(plan, data).steps)
+    schedule = Schedule(**lengths) if lengths else plan.schedule(data)
     # With the trial in the seed, trials differ even where the splits are fixed.
     seed = seed_hash(job.seed, job.trial_seed)
-    sampler = build_sampler(data, request.hparams, seed)
-    if len(sampler[0]) < team.size:
-        raise UserError(
-            f"A batch of {len(sampler[0])} cannot be shared by {team.size} processes. Raise batch_size."
-        )
-    if data.task.is_text:  # Load the tokenizer now, and not in each loader worker.
-        data.train.source.load(data.train.rows[:1])
-    if request.hparams.fast_paths and team.device.type == "cpu":
+    if algorithm.fast_paths and team.device.type == "cpu":
         keep_freed_memory()
     seed_torch(seed)
-    method = plan.method.build(data.task, request.hparams).to(team.device)
+    method = algorithm.build(data.task).to(team.device)
     if team.size > 1:
         method.distribute()
         seed_torch(seed + team.rank)  # Each process needs its own dropout.
     data = method.prepare(data)
-    state = RunState(plan, method, team)
+    stages = Stages(
+        iter(algorithm.stages(method, data, schedule, seed)), method, schedule.steps, seed, team.device
+    )
+    with torch.random.fork_rng(
+        devices=[]
+    ):  # Mistakes show now, and a tokenizer loads before any worker forks.
+        data.train.source.load(data.train.rows[Share(stages.at(0), team.rank, team.size)(0)[:1]])
+    state = RunState(plan, method, team, schedule, stages)
 
     with ExitStack() as held:
         if team.leads and not holds_folder:
@@ -79,7 +94,7 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool) -> lis
             return folder.read_records()
         state.resume()
         with deferring_signals() as stop:
-            Steps(state, data, seed, stop).run(sampler)
+            Steps(state, data, seed, stop).run()
             if team.leads:
                 folder.mark_done(state.records, keep_models=not job.skip_model_save)
     return state.records

@@ -1,34 +1,27 @@
 """The checked plan that follows from a run's flags. It needs no torch, so mistakes show at once."""
 
 import logging
+import math
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.hparams import INCIDENTAL_HPARAMS, Hparams, checked, checked_overrides, draw, parse_json
-from asgdro_plugin.methods.registry import find_method
-from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.hparams import draw, parse_json
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
+from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.seeding import replicate_number
+from asgdro_plugin.training.identity import Identity
 from asgdro_plugin.training.job import Job
 
 log = logging.getLogger(__name__)
-
-# A run may be resumed with other values of these, since they leave its results alone.
-INCIDENTAL_ARGS = (
-    "output_dir",
-    "data_dir",
-    "device",
-    "download",
-    "cache_dir",
-    "hparams",
-    "skip_model_save",
-    "save_model_every_checkpoint",
-)
-NULL_SWITCHES_OFF = ("max_grad_norm", "micro_batch")  # For any other name, null leaves the default.
 
 
 @dataclass(frozen=True)
@@ -36,51 +29,49 @@ class Plan:
     job: Job
     """With names in their standard spelling, and defaults filled in."""
     dataset: DatasetSpec
-    method: MethodSpec
     hparams: dict[str, Any]
 
-    @property
-    def args(self) -> dict[str, Any]:
-        """The flags, as DomainBed records them."""
-        return {name: _plain(value) for name, value in asdict(self.job).items()}
+    @cached_property
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS.find(self.job.algorithm).of(self.hparams)
 
     @property
-    def identity(self) -> dict[str, Any]:
-        return {
-            **{name: value for name, value in self.args.items() if name not in INCIDENTAL_ARGS},
-            **{
-                f"hparams.{name}": value
-                for name, value in self.hparams.items()
-                if name not in INCIDENTAL_HPARAMS
-            },
-        }
+    def identity(self) -> Identity:
+        return Identity(self.job.args, self.hparams)
 
     @property
     def request(self) -> DataRequest:
-        job = self.job
-        return DataRequest(
-            checked(self.hparams),
-            job.data_dir,
-            tuple(job.test_envs or ()),
-            job.trial_seed,
-            job.holdout_fraction,
-            job.uda_holdout_fraction,
-            job.groupby,
-            job.fold,
-            job.download,
-            job,
-        )
+        return self.job.request(self.hparams)
 
+    def schedule(self, data: GroupedData) -> Schedule:
+        job, dataset, epochs = self.job, self.dataset, self.algorithm.epochs
+        per_epoch = data.epoch_size / self.algorithm.batch_size
+        steps, frequency = dataset.steps, job.checkpoint_freq or dataset.checkpoint_freq
+        if epochs is not None:
+            per_epoch = math.ceil(per_epoch)
+            least = 0 if "epochs" in self.identity.overrides else math.ceil(dataset.min_steps / per_epoch)
+            steps, frequency = max(epochs, least) * per_epoch, job.checkpoint_freq or 0
+        return self.algorithm.schedule(Schedule(job.steps or steps, per_epoch, frequency or None))
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return list(value)
-    return str(value) if isinstance(value, Path) else value
+    def with_defaults_of(self, begun: Identity) -> "Plan":
+        """A run keeps the defaults that it began with. What a user set, then or now, must still agree."""
+        if (begun.flags, begun.overrides.keys() <= self.identity.overrides.keys()) != (
+            self.identity.flags,
+            True,
+        ):
+            return self
+        given = {name for name, value in self.identity.overrides.items() if _is_set(name, value)}
+        names = (name for name in {*begun.values, *self.hparams} - given if traits_of(name).affects_results)
+        changed = sorted(name for name in names if begun.values.get(name) != self.hparams.get(name))
+        if changed:
+            log.warning("The run keeps the defaults that it began with for: %s.", ", ".join(changed))
+        hparams = {name: value for name, value in self.hparams.items() if name not in changed}
+        return replace(self, hparams=hparams | {n: begun.values[n] for n in changed if n in begun.values})
 
 
 def plan(job: Job) -> Plan:
     """Check all that can be checked without loading data."""
-    dataset, method = find_dataset(job.dataset, job), find_method(job.algorithm)
+    dataset, algorithm = find_dataset(job.dataset, job), ALGORITHMS.find(job.algorithm)
     _check_numbers(job)
     for name in Columns.__dataclass_fields__:
         if getattr(job, name) and not dataset.is_table:
@@ -88,23 +79,23 @@ def plan(job: Job) -> Plan:
     job = replace(
         job,
         dataset=dataset.name,
-        algorithm=method.name,
+        algorithm=algorithm.__name__,
         test_envs=_test_envs(job, dataset),
         output_dir=Path(job.output_dir).expanduser(),
         data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser().absolute(),
     )
     job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
-    return Plan(job, dataset, method, _hparams(job, dataset, method))
+    return Plan(job, dataset, _hparams(job, dataset, algorithm))
 
 
 def _check_numbers(job: Job) -> None:
-    for name, least in [
-        ("steps", 1),
-        ("checkpoint_freq", 1),
-        ("seed", 0),
-        ("trial_seed", 0),
-        ("hparams_seed", 0),
-    ]:
+    for name, least in {
+        "steps": 1,
+        "checkpoint_freq": 1,
+        "seed": 0,
+        "trial_seed": 0,
+        "hparams_seed": 0,
+    }.items():
         value = getattr(job, name)
         if value is not None and value < least:
             raise UserError(f"--{name} is {value}. Give {least} or more.")
@@ -155,51 +146,23 @@ def _fold(job: Job, dataset: DatasetSpec) -> str | None:
     return dataset.folds[replicate_number(asdict(job)) % len(dataset.folds)]
 
 
-def _hparams(job: Job, dataset: DatasetSpec, method: MethodSpec) -> dict[str, Any]:
-    """From weakest to strongest: the data set, the algorithm, the two together, and the user."""
-    space = {**dataset.space, **method.space, **dataset.algorithm_spaces.get(method.name, {})}
-    values = draw(space, job.hparams_seed, job.trial_seed)
-    overrides = checked_overrides(parse_json(job.hparams))
-    overrides = {name: v for name, v in overrides.items() if v is not None or name in NULL_SWITCHES_OFF}
-    if dataset.environments is None:
-        values.setdefault("sampler", "balanced" if method.reweights or method.mixes else "uniform")
-        if overrides.get("class_balanced"):
-            raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
-        if "score_training_data" in overrides:
-            raise UserError(
-                f"score_training_data is for data sets of domains, not {dataset.name}. Remove it."
-            )
-    elif overrides.get("sampler"):
-        raise UserError(f"{dataset.name} draws batch_size examples from each domain. Remove sampler.")
-    if overrides.keys() & {"n_groups_per_batch", "distinct_groups"} and overrides.get("sampler") != "groups":
-        raise UserError('n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.')
-    if "box_agreement" in overrides.keys() - space.keys():
-        raise UserError(f"box_agreement is for HCMNIST, not {dataset.name}. Remove it.")
-    for name in overrides.keys() & {"backbone", "clip_backbone"}:
-        if (
-            "/" in overrides[name] and Path(overrides[name]).exists()
-        ):  # So that predict finds it from anywhere.
-            overrides[name] = str(Path(overrides[name]).absolute())
-    unused = method.unused_hparams
-    if job.cache_dir and method.uses_clip:
+def _is_set(name: str, value: Any) -> bool:
+    return value is not None or traits_of(name).null_is_off
+
+
+def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict[str, Any]:
+    given = parse_json(job.hparams)
+    overrides = {n: v for n, v in checked_overrides(given, algorithm, dataset).items() if _is_set(n, v)}
+    algorithm.check_sampling(overrides, has_domains=dataset.environments is not None)
+    for name, value in overrides.items():
+        if traits_of(name).may_be_path and "/" in value and Path(value).exists():
+            overrides[name] = str(Path(value).absolute())  # So that predict finds it from anywhere.
+    if job.cache_dir:
         overrides["cache_dir"] = str(job.cache_dir)
-    if method.learns_prompts:
-        values["domain_tokens"] = "batch" if dataset.environments else "train_mean"
-    values = {name: value for name, value in (values | overrides).items() if name not in unused}
-    if ignored := sorted((unused | inert_hparams(checked(values))) & overrides.keys()):
-        log.warning("%s does not use %s with these settings.", method.name, ", ".join(ignored))
+    readers = read_by(algorithm, dataset)
+    values = draw(algorithm.space(dataset), job.hparams_seed, job.trial_seed) | overrides
+    values = {name: value for name, value in values.items() if name in readers}
+    idle = algorithm.of(values).inert() | (given.keys() - readers.keys())
+    if ignored := sorted(name for name in idle & given.keys() if _is_set(name, given[name])):
+        log.warning("%s does not use %s with these settings.", algorithm.__name__, ", ".join(ignored))
     return values
-
-
-def inert_hparams(hparams: Hparams) -> set[str]:
-    """Names that other settings leave without effect."""
-    is_inert = {
-        "momentum": hparams.optimizer != "sgd",
-        "amsgrad": hparams.optimizer == "sgd",
-        "lr_decay": hparams.scheduler != "exponential",
-        "weight_average_start": not hparams.weight_average,
-        "weight_average_decay": not hparams.weight_average,
-        "resnet18": hparams.backbone is not None,
-        "resnet50_augmix": hparams.backbone is not None,
-    }
-    return {name for name, inert in is_inert.items() if inert}

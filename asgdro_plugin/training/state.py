@@ -7,11 +7,13 @@ from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.methods.method import Method
-from asgdro_plugin.records.checkpoints import load_checkpoint, save_checkpoint
+from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights, save_checkpoint
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.selection import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
 from asgdro_plugin.training.plan import Plan
+from asgdro_plugin.training.stages import Stages
 from asgdro_plugin.training.team import Team
 
 
@@ -40,6 +42,8 @@ class RunState:
     plan: Plan
     method: Method
     team: Team
+    schedule: Schedule
+    stages: Stages
     step: int = -1
     """The last step taken."""
     tally: Tally = field(default_factory=Tally)
@@ -58,10 +62,10 @@ class RunState:
     def save(self) -> None:
         """The last checkpoint is the one commit point. The other files follow from it."""
         training = {
-            "optimizer": self.method.optimizer and self.method.optimizer.state_dict(),
-            "scaler": self.method.scaler and self.method.scaler.state_dict(),
+            **self.method.training_state(),
+            "schedule": asdict(self.schedule),
+            "models_at_stage_ends": self.stages.models_at_ends,
             "random_states": self.team.gather(random_state(self.team.device)),
-            "skipped_in_a_row": self.method.guard.skipped_in_a_row,
             "tally": asdict(self.tally),
             "records": self.records,
         }
@@ -73,12 +77,9 @@ class RunState:
         if not self.folder.last_checkpoint.exists():
             return
         saved = load_checkpoint(self.folder.last_checkpoint)
-        self.method.load_state_dict(saved["model"])
-        if self.method.optimizer:
-            self.method.optimizer.load_state_dict(saved["optimizer"])
-        if self.method.scaler:
-            self.method.scaler.load_state_dict(saved["scaler"])
-        self.method.guard.skipped_in_a_row = saved["skipped_in_a_row"]
+        self.stages.replay(saved.get("models_at_stage_ends", []))
+        load_weights(self.method, saved["model"], self.folder.last_checkpoint)
+        self.method.load_training_state(saved)
         self.step, self.tally = saved["step"], Tally(**saved["tally"])
         self.records, self.predictions = saved["records"], saved["predictions"]
         restore_random_state(saved["random_states"][self.team.rank], self.team.device)
@@ -88,7 +89,7 @@ class RunState:
     def _model(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "args": self.plan.args,
+            "args": self.plan.job.args,
             "hparams": self.plan.hparams,
             "task": asdict(self.method.task),
             "model": self.method.state_dict(),

@@ -2,22 +2,24 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import GroupedData, Rows
 from asgdro_plugin.data.loading import load_batches
-from asgdro_plugin.data.samplers import Sampler
-from asgdro_plugin.errors import Interrupted
+from asgdro_plugin.errors import Interrupted, UserError
+from asgdro_plugin.methods.schedule import Stage
 from asgdro_plugin.records.metrics import shown
 from asgdro_plugin.records.selection import validation_score
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.evaluation import evaluate
 from asgdro_plugin.training.interruption import StopRequest
-from asgdro_plugin.training.schedule import Schedule
 from asgdro_plugin.training.state import RunState, Tally
 
 log = logging.getLogger(__name__)
@@ -25,46 +27,52 @@ SECONDS_BETWEEN_CHECKPOINTS = 600  # An epoch may take hours.
 
 
 @dataclass(frozen=True)
-class _Share:
+class Share:
     """One process's part of each batch. Together they make the batch of a one-process run."""
 
-    sampler: Sampler
+    stage: Stage
     rank: int
     size: int
 
     def __call__(self, step: int) -> Rows:
-        return self.sampler[step][self.rank :: self.size]
+        positions = np.asarray(self.stage.sampler(step))
+        if len(positions) < self.size:
+            raise UserError(
+                f"A batch of {len(positions)} cannot be shared by {self.size} process(es). Raise batch_size."
+            )
+        return positions[self.rank :: self.size]
 
 
 class Steps:
     def __init__(self, state: RunState, data: GroupedData, seed: int, stop: StopRequest) -> None:
         self._state, self._data, self._seed, self._stop = state, data, seed, stop
-        self._schedule = Schedule.of(state.plan, data)
         self._saved_at = time.monotonic()
 
-    def run(self, sampler: Sampler) -> None:
-        state, team, method = self._state, self._state.team, self._state.method
-        steps = range(state.step + 1, self._schedule.steps)
+    def run(self) -> None:
+        state, start, total = self._state, self._state.step + 1, self._state.schedule.steps
         title = f"{state.plan.job.algorithm} on {state.plan.job.dataset}"
-        resumed = f", resuming at step {steps.start}" if steps.start else ""
-        log.info("%s: %d steps on %s%s.", title, steps.stop, team.device, resumed)
-        batches = load_batches(
-            self._data.train,
-            _Share(sampler, team.rank, team.size),
-            steps,
-            seed=self._seed + team.rank,
-            workers=method.hparams.num_workers,
-            device=team.device,
-        )
-        with closing(batches), progress.task(title, steps.stop, done=steps.start) as advance:
-            if steps.start:
+        resumed = f", resuming at step {start}" if start else ""
+        log.info("%s: %d steps on %s%s.", title, total, state.team.device, resumed)
+        with progress.task(title, total, done=start) as advance:
+            if start:
                 self._after_step()  # It may have been stopped during an evaluation.
+            while state.step + 1 < total:
+                self._run_stage(state.stages.at(state.step + 1), advance)
+
+    def _run_stage(self, stage: Stage, advance: Callable[[int], None]) -> None:
+        state, team, method = self._state, self._state.team, self._state.method
+        steps, share = range(state.step + 1, stage.until), Share(stage, team.rank, team.size)
+        seed, workers = self._seed + team.rank, method.settings.num_workers
+        batches = load_batches(self._data.train, share, steps, seed=seed, workers=workers, device=team.device)
+        with closing(batches):
             for state.step in steps:
-                for group in method.optimizer.param_groups if method.optimizer else ():
-                    group["lr"] = self._schedule.learning_rate(state.step, method.hparams)
+                if stage.learning_rate:
+                    method.set_learning_rate(stage.learning_rate(state.step))
                 started = time.perf_counter()
                 state.tally.add(method.update(*next(batches)))
                 state.tally.seconds += time.perf_counter() - started
+                if state.step + 1 == state.schedule.steps:
+                    state.stages.finish()
                 self._after_step()
                 advance(1)
 
@@ -74,7 +82,7 @@ class Steps:
         signal_number, is_due = max(state.team.gather((self._stop.signal_number, is_due)))
         if signal_number:
             self._save_and_stop(signal_number)
-        evaluates = self._schedule.evaluates_after(state.step) and not state.is_recorded
+        evaluates = state.schedule.evaluates_after(state.step) and not state.is_recorded
         if evaluates:
             self._record()
         if evaluates or is_due:
@@ -97,13 +105,13 @@ class Steps:
         metrics, state.predictions = evaluate(state.method, data, state.team, seed, self._heed_stop_request)
         record: dict[str, Any] = {
             "step": state.step,
-            "epoch": self._schedule.epoch_at(state.step),
+            "epoch": state.schedule.epoch_at(state.step),
             **state.tally.averages(),
             **metrics,
             "group_weights": state.method.current_group_weights.tolist(),
-            "group_names": list(data.task.group_names) if state.plan.method.reweights else ["all"],
+            "group_names": list(state.method.weighted_groups) or ["all"],
             "selection_keys": list(data.selection_keys),
-            "args": state.plan.args,
+            "args": state.plan.job.args,
             "hparams": state.plan.hparams,
             **(
                 {"environments": list(data.environments)}

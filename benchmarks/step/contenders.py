@@ -11,9 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.methods.acceleration import keep_freed_memory
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.allocator import keep_freed_memory
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.models.networks import batch_norms
 from benchmarks.step.workloads import CLASSES, Workload
 
@@ -25,8 +24,16 @@ DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser(
 
 def _method(workload: Workload, algorithm: str, groups: int, are_domains: bool, **options: Any) -> Any:
     torch.manual_seed(0)
-    hparams = Hparams(backbone=workload.backbone, freeze_bn=workload.freeze_bn, lr=LR, rho=RHO, **options)
-    return METHODS[algorithm].build(workload.task(groups, are_domains=are_domains), hparams).train()
+    hparams = {
+        "backbone": workload.backbone,
+        "freeze_bn": workload.freeze_bn,
+        "lr": LR,
+        "rho": RHO,
+        **options,
+    }
+    return (
+        ALGORITHMS.find(algorithm).of(hparams).build(workload.task(groups, are_domains=are_domains)).train()
+    )
 
 
 class PlainNetwork(nn.Module):

@@ -16,7 +16,7 @@ from asgdro_plugin.analysis.settings import FigureSettings, Places
 from asgdro_plugin.cli.main import main
 from asgdro_plugin.data.grouped import Split
 from tests.core.toy import cross_entropy_of
-from tests.support import FIXTURES, load_data, python, read_records, write_image
+from tests.support import FIXTURES, forked, load_data, read_records, write_image
 
 QUICK = ["--samples", 4, "--k", 1, "--tolerance", 0.1]
 SMALL = {"backbone": "small_cnn", "image_size": 12, "batch_size": 4, "num_workers": 0}
@@ -257,7 +257,7 @@ def test_a_run_of_domainbeds(
         "--trial_seed",
         2,
     ]
-    python("-m", "domainbed.scripts.train", *flags, cwd=domainbed_dir)
+    forked("-m", "domainbed.scripts.train", *flags, cwd=domainbed_dir)
     checkout = domainbed_dir if needs_checkout else tmp_path
     run = open_run(tmp_path, Places(domainbed_dir=checkout))
     assert accuracy(run, "test") == pytest.approx(read_records(tmp_path)[-1]["env1_in_acc"])

@@ -8,7 +8,7 @@ from torch import nn
 from asgdro_plugin.analysis import grad_cam
 from asgdro_plugin.analysis.gradcam import default_layer
 from asgdro_plugin.errors import UserError
-from tests.clip.tiny import TEXT, VIT
+from tests.methods.clip.tiny import TEXT, VIT
 
 
 def cnn():
@@ -32,7 +32,7 @@ def test_after_mean_pooling_it_is_the_class_activation_map(device):
 
 
 @pytest.mark.parametrize("switched_off", [torch.no_grad, torch.inference_mode])
-def test_a4_a_frozen_model_with_gradients_off(switched_off):
+def test_a_frozen_model_with_gradients_off_gets_the_same_map(switched_off):
     model, images = cnn(), torch.randn(2, 3, 8, 8)
     expected = grad_cam(model, images, [0, 1])
     with switched_off():
@@ -43,13 +43,13 @@ def test_a4_a_frozen_model_with_gradients_off(switched_off):
 
 
 @pytest.mark.parametrize("weight", [-1, 0])
-def test_a4_no_positive_evidence_gives_zeros(weight):
+def test_no_positive_evidence_gives_zeros(weight):
     model = cnn()
     nn.init.constant_(model[-1].weight, weight)
     assert torch.equal(grad_cam(model, torch.randn(1, 3, 8, 8), [1]), torch.zeros(1, 4, 4))
 
 
-def test_a5_a_clip_vit():
+def test_a_clip_vit_gets_a_map_of_its_patches():
     torch.manual_seed(0)
     vision = {**VIT, "image_size": 32, "patch_size": 8}
     visual = open_clip.CLIP(16, vision, {**TEXT, "vocab_size": 10}).visual.requires_grad_(False)

@@ -59,7 +59,7 @@ def attention(kind):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["timm", "torch"])
-def test_a1_a_partly_frozen_attention_model(kind, device):
+def test_a_partly_frozen_attention_model_matches_the_dense_hessian(kind, device):
     torch.manual_seed(0)
     (model, x), y = attention(kind), torch.arange(10) % 3
     expected = dense_eigenvalues(model, x, y)[:3]
@@ -70,7 +70,7 @@ def test_a1_a_partly_frozen_attention_model(kind, device):
 
 
 @pytest.mark.parametrize("padding", [0, 100])
-def test_a2_largest_is_not_largest_in_magnitude(padding):
+def test_largest_is_not_largest_in_magnitude(padding):
     diagonal = [3, 1, -5, *[0.1] * padding]
     assert of_diagonal(diagonal) == pytest.approx([3, 1], rel=1e-3)
     assert of_diagonal(diagonal, by_magnitude=True) == pytest.approx([-5, 3], rel=1e-3)
@@ -111,7 +111,7 @@ def noisy_model():
     return model, x, y
 
 
-def test_a3_the_same_twice_and_the_model_is_as_before():
+def test_the_same_twice_and_the_model_is_as_before():
     model, x, y = noisy_model()
     model[3].eval()
     model.register_buffer("calls", torch.zeros(()))
@@ -136,7 +136,7 @@ def test_a3_the_same_twice_and_the_model_is_as_before():
     )
 
 
-def test_a3_memory_does_not_grow_with_the_batches():
+def test_memory_does_not_grow_with_the_batches():
     class Counted:
         alive = most = 0
 

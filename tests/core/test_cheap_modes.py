@@ -33,18 +33,6 @@ def test_momentum_makes_one_pass_and_the_first_is_unperturbed():
     assert toy.visited == [near(1, 2), near(0.7 + 0.5 * 3 / 13**0.5, 1.8 + 0.5 * 2 / 13**0.5)]
 
 
-def test_the_decay_and_sign_that_the_study_tries():
-    toy = Toy()
-    robust = robust_for(toy, perturbation="momentum", adaptive=False)
-    robust.momentum.decay, robust.momentum.sign = 0.75, -1
-    step(robust)
-    step(robust)
-    a, b = toy.visited[1]
-    assert (a, b) == near(0.7 - 0.5 * 3 / 13**0.5, 1.8 - 0.5 * 2 / 13**0.5)
-    averages = tuple(m.item() for m in robust.state_dict()["momentum"].values())
-    assert averages == near(0.75 * 0.25 * 3 + 0.25 * 3 * a, 0.75 * 0.25 * 2 + 0.25 * b)
-
-
 def test_momentum_is_not_scaled_with_the_loss():
     scaled = robust_for(Toy(), perturbation="momentum", scaler=torch.amp.GradScaler("cpu", growth_interval=1))
     plain = robust_for(Toy(), perturbation="momentum")
@@ -73,7 +61,7 @@ def test_a_parameter_that_the_last_step_did_not_use_is_not_perturbed():
 
 def test_no_memory_for_the_momentum_changes_nothing(monkeypatch):
     robust = robust_for(Toy(), momentum=0.9, perturbation="momentum")
-    monkeypatch.setattr(torch, "_foreach_lerp", lambda *_: bytearray(2**60))
+    monkeypatch.setattr(robust.momentum, "after", lambda *_: bytearray(2**60))
     with pytest.raises(MemoryError):
         step(robust)
     assert (robust.model.point, robust.optimizer.state, robust.state_dict()["momentum"]) == ((1, 2), {}, {})

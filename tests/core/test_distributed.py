@@ -2,7 +2,7 @@
 
 import copy
 import datetime
-import subprocess
+import os
 import sys
 
 import pytest
@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from asgdro_plugin import ASGDRO
+from asgdro_plugin import ASGDRO, plugins
 from asgdro_plugin.data.grouped import Task
-from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.methods.registry import METHODS
 from tests.core.toy import cross_entropy_of, small_network
+from tests.forking import Fork
+from tests.methods.test_speed import WithNetwork
 from tests.support import ROOT
 
 ROUTES = [{}, {"rho": 0}, {"perturbation": "per_group"}, {"micro_batch": 2, "max_grad_norm": 0.1}]
@@ -73,9 +73,8 @@ def a_fault_on_one_rank_stops_both(rank, options):
 
 def ranks_agree_on_the_weight_average(rank):
     task = Task((3,), ("a", "b"), ("x",), None)
-    method = METHODS["ASGDRO"].build(
-        task, Hparams(weight_average=True), lambda: small_network(batch_norm=True)
-    )
+    host = WithNetwork(lambda: small_network(batch_norm=True))
+    method = plugins.ASGDRO(weight_average=True).build(task, host)
     method.distribute()
     for _ in range(3):
         x, y = draw()
@@ -89,16 +88,10 @@ def ranks_agree_on_the_weight_average(rank):
 CHECKS = [equals_one_process, s6_ranks_agree_with_batch_norm, a_fault_on_one_rank_stops_both]
 
 
-def test_s6_two_processes(tmp_path):
-    command = [sys.executable, "-m", "tests.core.test_distributed", (tmp_path / "meeting").as_uri()]
-    ranks = [
-        subprocess.Popen([*command, rank], cwd=ROOT, stdout=subprocess.PIPE, text=True) for rank in ("0", "1")
-    ]
-    try:
-        outputs = [process.communicate(timeout=240)[0] for process in ranks]
-    finally:
-        for process in ranks:
-            process.kill()
+def test_two_processes_agree_on_every_route(tmp_path):
+    command = ["-m", "tests.core.test_distributed", (tmp_path / "meeting").as_uri()]
+    ranks = [Fork([*command, rank], ROOT, dict(os.environ)) for rank in "01"]
+    outputs = [process.communicate(timeout=240)[0] for process in ranks]
     assert [output.count("passed") for output in outputs] == [len(CHECKS) * len(ROUTES) + 1] * 2
 
 

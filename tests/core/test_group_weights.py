@@ -17,30 +17,30 @@ def route(request):
     return request.param
 
 
-def test_g1_update(route):
+def test_weights_shift_towards_high_losses(route):
     result = weigh([1.0, 2, 3], [0, 1, 2], num_groups=3, eta=0.1, **route)
     assert (*result.group_weights.tolist(), result.loss.item()) == near(0.3006, 0.3322, 0.3672, 2.0666)
 
 
 @pytest.mark.parametrize("losses", [[1000.0, 1001], [-1001.0, -1000]])
-def test_g2_large_losses(losses, route):
+def test_large_losses_do_not_overflow(losses, route):
     result = weigh(losses, [0, 1], num_groups=2, eta=1, **route)
     assert tuple(result.group_weights.tolist()) == near(0.2689, 0.7311)
     assert result.group_weights.dtype == torch.float32
 
 
-def test_g3_missing_and_empty_groups(route):
+def test_a_missing_group_has_loss_zero_and_an_empty_one_no_weight(route):
     result = weigh([1.0, 2], [0, 1], num_groups=3, eta=0.1, **route)
     assert (*result.group_weights.tolist(), result.loss.item()) == near(0.3322, 0.3672, 0.3006, 1.0666)
     result = weigh([1.0, 2], [0, 1], num_groups=3, eta=0.1, group_sizes=[4, 4, 0], adjustment=1, **route)
     assert tuple(result.group_weights.tolist()) == near(0.4750, 0.5250, 0)
 
 
-def test_g4_objective_is_a_mean_of_group_means(route):
+def test_objective_is_a_mean_of_group_means(route):
     assert weigh([1.0] * 9 + [3], [0] * 9 + [1], num_groups=2, eta=0, **route).loss.item() == 2
 
 
-def test_g5_losses_are_taken_as_given():
+def test_losses_are_taken_as_given():
     toy = Toy(start=(10.0, 0.0))
 
     def losses(x):
@@ -63,7 +63,7 @@ def test_g5_losses_are_taken_as_given():
         (Toy.forward, [0, 1, 2], "3 ids, but a part of the batch has 2"),
     ],
 )
-def test_g5_bad_batches(losses, groups, message):
+def test_bad_batches_are_refused(losses, groups, message):
     toy = Toy()
     with pytest.raises(ValueError, match=message):
         robust_for(toy, num_groups=3).step(lambda x: losses(toy, x), torch.ones(2), groups=groups)

@@ -16,7 +16,7 @@ CHEAP = [{"perturbation": "momentum"}, {"ascent_fraction": 0.25}]
 
 
 @pytest.mark.parametrize("second_name", ["b", "bias"])
-def test_s1_one_step(second_name):
+def test_one_step_gives_the_worked_example(second_name):
     toy = Toy(second_name=second_name)
     result = step(robust_for(toy))
     assert toy.visited == [near(1, 2), near(1.3, 2.8)]
@@ -25,7 +25,7 @@ def test_s1_one_step(second_name):
     assert not result.loss.requires_grad
 
 
-def test_s1_rho_zero_makes_one_pass():
+def test_rho_zero_makes_one_pass():
     toy = Toy()
     step(robust_for(toy, rho=0))
     assert (len(toy.visited), toy.point) == (1, near(0.7, 1.8))
@@ -36,20 +36,20 @@ def feed(robust, values):
 
 
 @pytest.mark.parametrize("rho", [0, 0.5])
-def test_s2_running_statistics_change_once(rho):
+def test_running_statistics_change_once(rho):
     norm = nn.BatchNorm1d(1)
     feed(robust_for(norm, rho=rho), [1.0, 2, 3, 6])
     assert (norm.running_mean.item(), norm.num_batches_tracked.item()) == near(0.3, 1)
 
 
-def test_s2_cumulative_average():
+def test_a_cumulative_average_counts_each_step_once():
     robust = robust_for(nn.BatchNorm1d(1, momentum=None))
     feed(robust, [1.0, 2, 3, 6])
     feed(robust, [3.0, 4, 5, 8])
     assert robust.model.running_mean.item() == pytest.approx(4.0)
 
 
-def test_s2_layer_in_eval_mode_is_left_alone():
+def test_layer_in_eval_mode_is_left_alone():
     norm = nn.BatchNorm1d(1).eval()
     feed(robust_for(norm), [1.0, 2, 3, 6])
     assert (norm.training, norm.running_mean.item(), norm.num_batches_tracked.item()) == (False, 0, 0)
@@ -68,7 +68,7 @@ def test_a_buffer_that_is_replaced_also_changes_once():
     assert toy.calls.item() == 1
 
 
-def test_s3_loss_scaler():
+def test_a_loss_scaler_changes_no_result():
     toy = Toy()
     step(robust_for(toy, scaler=torch.amp.GradScaler("cpu", init_scale=1024.0)))
     assert toy.point == near(0.61, 1.72)
@@ -82,7 +82,7 @@ def test_a_huge_loss_scale_does_not_overflow_the_norm():
 
 @pytest.mark.parametrize("options", ROUTES)
 @pytest.mark.parametrize("bad_pass", [1, 2])
-def test_s3_overflow_halves_the_scale_once(bad_pass, options):
+def test_overflow_halves_the_scale_once(bad_pass, options):
     toy, scaler = Toy(), torch.amp.GradScaler("cpu", init_scale=1024.0)
     robust = robust_for(toy, momentum=0.9, num_groups=2, scaler=scaler, **options)
 
@@ -99,13 +99,13 @@ def test_s3_overflow_halves_the_scale_once(bad_pass, options):
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-def test_s4_clipping_acts_on_the_unscaled_second_gradient(scaled):
+def test_clipping_acts_on_the_unscaled_second_gradient(scaled):
     toy = Toy()
     step(robust_for(toy, max_grad_norm=1, scaler=torch.amp.GradScaler("cpu", 1024.0, enabled=scaled)))
     assert toy.point == near(0.9188, 1.9417)
 
 
-def test_s5_micro_batches_share_one_ascent():
+def test_micro_batches_share_one_ascent():
     toy, sizes = Toy(), []
 
     def losses(is_first):
@@ -116,7 +116,7 @@ def test_s5_micro_batches_share_one_ascent():
     assert (toy.point, sizes) == (near(0.61, 1.72), [1, 1, 1, 1])
 
 
-def test_s7_scheduler():
+def test_a_scheduler_sets_the_rate_without_a_warning():
     toy = Toy()
     robust = robust_for(toy)
     scheduler = torch.optim.lr_scheduler.LambdaLR(robust.optimizer, lambda count: min(count, 1))
@@ -137,7 +137,7 @@ def carry_over(old, new):
         target.load_state_dict(torch.load(file, weights_only=True))
 
 
-def test_s8_momentum_survives_saving():
+def test_momentum_survives_saving():
     old, new = robust_for(Toy(), momentum=0.9), robust_for(Toy(), momentum=0.9)
     step(old)
     carry_over(old, new)
@@ -163,7 +163,7 @@ def everything(robust):
 
 
 @pytest.mark.parametrize("options", [{}, *CHEAP])
-def test_s8_adam_and_group_weights_resume_bit_for_bit(options):
+def test_adam_and_group_weights_resume_bit_for_bit(options):
     old, new = network_with_adam(**options), network_with_adam(**options)
     train(old)
     carry_over(old, new)
@@ -178,7 +178,7 @@ def test_state_of_format_1_loads():
     assert tuple(robust.group_weights.tolist()) == near(0.4750, 0.5250, 0)
 
 
-def test_s9_frozen_unused_and_shared_tensors():
+def test_frozen_and_unused_tensors_stay_and_a_shared_one_moves_once():
     toy = Toy()
     toy.frozen = nn.Parameter(torch.tensor(5.0), requires_grad=False)
     toy.frozen.grad = torch.tensor(1.0)
@@ -194,14 +194,14 @@ def test_s9_frozen_unused_and_shared_tensors():
 
 
 @pytest.mark.parametrize(("centre", "expected"), [(0, (0, 0)), (1, (0.3, 0.1))])
-def test_s10_zero_norm(centre, expected):
+def test_a_zero_norm_gives_no_nan(centre, expected):
     toy = Toy(start=(0.0, 0.0), centre=centre)
     assert not step(robust_for(toy)).skipped
     assert toy.point == near(*expected)
 
 
 @pytest.mark.parametrize("fault", [RuntimeError, KeyboardInterrupt, None])
-def test_s11_failed_second_pass(fault):
+def test_a_failed_second_pass_changes_nothing(fault):
     toy = Toy()
     robust = robust_for(toy)
 

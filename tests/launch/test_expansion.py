@@ -40,7 +40,7 @@ def test_our_jobs_are_the_hosts(host, single):
     assert json.loads(json.dumps(ours, default=str)) == theirs
 
 
-def test_d2_the_count_is_announced(asgdro, tmp_path):
+def test_the_count_is_announced(asgdro, tmp_path):
     command = ["sweep", "launch", "--datasets", "pacs", "--output_dir", tmp_path / "out", "--dry_run"]
     printed = asgdro(*command, "--single_test_envs")
     assert (printed.err, len(printed.out.splitlines())) == (
@@ -126,7 +126,7 @@ def test_mistakes_in_a_file(tmp_path, line, message):
         jobs_of(tmp_path / "sweep.toml")
 
 
-def test_d5_workers_get_the_visible_gpus_and_a_share_of_the_cores(monkeypatch, asgdro, tmp_path):
+def test_workers_get_the_visible_gpus_and_a_share_of_the_cores(monkeypatch, asgdro, tmp_path):
     monkeypatch.setattr(resources, "usable_cores", lambda: 12)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,")
     assert resources.slots(None, jobs=9) == [resources.Slot(6, "2"), resources.Slot(6, "3")]

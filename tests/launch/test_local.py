@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from asgdro_plugin.records.run_folder import RunFolder
-from tests.support import ROOT, assert_same_run, contents, group_is_gone, python, start, wait_until
+from tests.support import ROOT, assert_same_run, contents, forked, group_is_gone, start, wait_until
 
 SMALL = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "ASGDRO", "--n_hparams", 1, "--n_trials", 2]
 
@@ -24,7 +24,7 @@ def test_two_launchers_share_the_smoke_sweep(asgdro, tmp_path):
         tmp_path,
     ]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: python(*command, "--workers", 1), range(2)))
+        list(pool.map(lambda _: forked(*command, "--workers", 1), range(2)))
     assert [log.read_text().count("20 steps on") for log in tmp_path.glob("*/train.log")] == [1] * 12
     assert asgdro("sweep", "status", "--output_dir", tmp_path).out == "12 jobs: 12 done\n"
     before = contents(tmp_path)
@@ -35,7 +35,7 @@ def test_two_launchers_share_the_smoke_sweep(asgdro, tmp_path):
         assert page.count(f'alt="{title}"') == 2
 
 
-def test_d1_only_the_cut_off_job_runs_again(asgdro, tmp_path):
+def test_only_the_cut_off_job_runs_again(asgdro, tmp_path):
     command = ["sweep", "launch", *SMALL, "--steps", 20, "--output_dir", tmp_path]
     asgdro(*command)
     (killed,) = tmp_path.glob("*ASGDRO*trial1")
@@ -79,7 +79,7 @@ def test_a_failed_job_shows_its_log_and_the_others_go_on(asgdro, tmp_path, monke
     assert "1 jobs of the latest launch have not started" in asgdro("report", tmp_path).err
 
 
-def test_d3_a_wrong_folder_is_refused_before_any_job(asgdro, tiny_pacs, tmp_path):
+def test_a_wrong_folder_is_refused_before_any_job(asgdro, tiny_pacs, tmp_path):
     shutil.rmtree(tiny_pacs / "PACS" / "photo")
     flags = ["--datasets", "PACS", "--data_dir", tiny_pacs, "--output_dir", tmp_path / "out"]
     assert "holds 3 domain folders" in asgdro("sweep", "launch", *flags, status=2).err

@@ -8,7 +8,7 @@ from asgdro_plugin.launch.slurm import Command
 from asgdro_plugin.launch.worker import job_command
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.job import Job
-from tests.support import assert_same_run, python, run, wait_until
+from tests.support import assert_same_run, forked, run, wait_until
 
 LONG = ["--dataset", "ColoredDigits", "--steps", 400]
 
@@ -67,11 +67,11 @@ def test_domainbeds_sweep_script_on_slurm(domainbed_dir, tmp_path):
     flags = "--algorithms ASGDRO --datasets DebugDigits --command_launcher slurm --single_test_envs --steps 2"
     flags += " --n_hparams 1 --n_trials 1 --skip_confirmation --data_dir none"
     arguments = ["-m", "domainbed.scripts.sweep", "launch", *flags.split(), "--hparams", '{"rho": 0.5}']
-    python(*arguments, "--output_dir", tmp_path, cwd=domainbed_dir, ASGDRO_SLURM='{"time": 30}')
+    forked(*arguments, "--output_dir", tmp_path, cwd=domainbed_dir, ASGDRO_SLURM='{"time": 30}')
     assert len(list(tmp_path.glob("*/done"))) == 3
 
 
 @pytest.mark.host
 def test_the_host_knows_the_launcher(domainbed_dir):
     code = "from domainbed.command_launchers import REGISTRY; print(*REGISTRY)"
-    assert python("-c", code, cwd=domainbed_dir).stdout.split() == ["local", "dummy", "multi_gpu", "slurm"]
+    assert forked("-c", code, cwd=domainbed_dir).stdout.split() == ["local", "dummy", "multi_gpu", "slurm"]

@@ -91,7 +91,7 @@ def test_an_average_that_would_never_begin_is_refused(tmp_path):
 
 @pytest.mark.host
 def test_domainbed_scores_and_saves_the_average(host):
-    from tests.hosts.test_domainbed_modules import build, minibatches
+    from tests.hosts.domainbed.test_modules import build, minibatches
 
     averaging, plain, new = (build(host, "ASGDRO", weight_average=on) for on in (True, False, True))
     history, x = [], minibatches()[0][0]

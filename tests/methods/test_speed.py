@@ -12,21 +12,29 @@ from torch import nn
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import checked
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.host import Host
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.models.fast_paths import FastPaths, OnePixelConvolutions
 from asgdro_plugin.models.networks import batch_norms
-from tests.support import ROOT, python
+from tests.support import ROOT, forked, python
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TASK = Task((3, 16, 16), ("a", "b"), ("x", "y", "z"), None, groups_are_domains=True)
 GROUPS = torch.tensor([0] * 4 + [1] * 6 + [2] * 4)
 
 
+class WithNetwork(Host):
+    def __init__(self, make_network):
+        self._network = make_network()
+
+    def network(self, task, settings):
+        return self._network
+
+
 def build(make_network=None, algorithm="ASGDRO", **hparams):
     torch.manual_seed(0)
     hparams = {"backbone": "small_cnn", "pretrained": False, **hparams}
-    return METHODS[algorithm].build(TASK, checked(hparams), make_network)
+    return ALGORITHMS.find(algorithm).of(hparams).build(TASK, make_network and WithNetwork(make_network))
 
 
 def train(method, steps=2):
@@ -220,7 +228,7 @@ def test_too_thin_an_ascent_for_batch_norm_names_the_setting():
 def test_freed_memory_is_used_again_unless_the_user_tunes_the_allocator():
     script = """
 import resource
-from asgdro_plugin.methods.acceleration import keep_freed_memory
+from asgdro_plugin.methods.allocator import keep_freed_memory
 keep_freed_memory()
 b"x" * 2**26
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -254,5 +262,5 @@ def test_the_benchmarks_plain_asgdro_is_our_exact_step():
 
 def test_the_benchmark_runs():
     flags = ["--workloads", "small_cnn", "--rounds", 2, "--contenders", "exact", "erm", "plain_asgdro"]
-    printed = python("-m", "benchmarks.step", *flags, cwd=ROOT).stdout
+    printed = forked("-m", "benchmarks.step", *flags, cwd=ROOT).stdout
     assert all(line in printed for line in ("plain_asgdro / exact", "exact / erm", "MB"))

@@ -6,13 +6,13 @@ from safetensors.torch import save_file
 from timm.models._hub import save_for_hf
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.networks import image_featurizer
+from asgdro_plugin.models.settings import Network
 from tests.support import python
 
 
 def features(shape=(3, 32, 32), **hparams):
-    featurizer = image_featurizer(shape, Hparams(**hparams)).eval()
+    featurizer = image_featurizer(shape, Network(**hparams)).eval()
     output = featurizer(torch.ones(2, *shape))
     assert output.shape == (2, featurizer.n_outputs)
     return output

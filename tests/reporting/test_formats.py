@@ -89,7 +89,7 @@ def test_details_name_the_checkpoint_of_the_selected_step(asgdro, tmp_path):
     assert selected("hosts") == {"training_domain": (0, None), "oracle": (100, f"{tmp_path}/hosts/model.pkl")}
 
 
-def test_d2_leave_one_out_says_which_runs_it_lacks(asgdro, tmp_path):
+def test_leave_one_out_says_which_runs_it_lacks(asgdro, tmp_path):
     for envs in ([0], [0, 1]):
         write_run(tmp_path / str(envs), [domain_record(lambda *_: 0.5)], test_envs=envs)
     lack = "lacks 2 runs of ASGDRO, those that hold out A+P, A+S"

@@ -28,7 +28,7 @@ def test_cells_equal_the_hosts_under_all_three_rules(host, tmp_path, seed):
     assert {(cell.selection, cell.algorithm, cell.test_env): cell.values for cell in cells} == expected
 
 
-def test_d8_standard_error_and_single_trials(tmp_path, asgdro):
+def test_standard_error_and_single_trials(tmp_path, asgdro):
     for trial, score in enumerate([0.80, 0.82, 0.84]):
         write_run(
             tmp_path / f"a{trial}", [domain_record(lambda *_, s=score: s)], trial_seed=trial, test_envs=[0]

@@ -11,7 +11,7 @@ import torch
 from asgdro_plugin import progress
 from asgdro_plugin.records import files
 from asgdro_plugin.training import steps
-from tests.support import assert_same_run, group_is_gone, python, read_records, start, wait_until
+from tests.support import assert_same_run, forked, group_is_gone, read_records, start, wait_until
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def command(tiny_pacs):
     return ["train", *flags, "--hparams", json.dumps(hparams), "--output_dir"]
 
 
-def test_d7_signals_to_the_whole_group_lose_nothing(command, asgdro, tmp_path):
+def test_signals_to_the_whole_group_lose_nothing(command, asgdro, tmp_path):
     asgdro(*command, tmp_path / "whole")
     folder, last = tmp_path / "broken", tmp_path / "broken" / "last.pt"
     for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]:
@@ -71,7 +71,7 @@ main(sys.argv[1:])
 
 def test_sigkill_in_the_middle_of_a_checkpoint(command, asgdro, tmp_path):
     asgdro(*command, tmp_path / "whole")
-    assert python("-c", KILLED_WHILE_WRITING, *command, tmp_path / "broken", check=False).returncode == -9
+    assert forked("-c", KILLED_WHILE_WRITING, *command, tmp_path / "broken", check=False).returncode == -9
     assert "resuming at step 1" in asgdro(*command, tmp_path / "broken").err
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
@@ -109,9 +109,9 @@ def test_a_full_disk_between_evaluations(asgdro, tmp_path, monkeypatch):
 
 
 def test_a_write_that_fails_inside_torch_save_gets_the_same_message(tmp_path):
-    limited = "import resource, sys; from asgdro_plugin.cli.main import main"
+    limited = "import resource, sys; sys.dont_write_bytecode = True; from asgdro_plugin.cli.main import main"
     limited += "; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000,) * 2); sys.exit(main())"
-    finished = python("-B", "-c", limited, *QUICK, tmp_path, check=False)
+    finished = forked("-c", limited, *QUICK, tmp_path, check=False)
     assert (finished.returncode, "Traceback" in finished.stderr) == (2, False)
     assert "Cannot write" in finished.stderr
     assert not list(tmp_path.glob("*.partial"))
@@ -154,11 +154,11 @@ def test_torchrun_equals_one_process_and_resumes(asgdro, tmp_path):
     ]
     asgdro(*flags, tmp_path / "one")
     assert (
-        python(*torchrun, "-m", "asgdro_plugin", *flags, tmp_path / "two").stdout.count("Selected step") == 1
+        forked(*torchrun, "-m", "asgdro_plugin", *flags, tmp_path / "two").stdout.count("Selected step") == 1
     )
     one, two = (torch.load(tmp_path / name / "last.pt") for name in ("one", "two"))
     torch.testing.assert_close(two["model"], one["model"], atol=1e-5, rtol=0)
     torch.testing.assert_close(two["predictions"], one["predictions"])
     (tmp_path / "two" / "done").unlink()
     assert "processes is 2 there" in asgdro(*flags, tmp_path / "two", status=2).err
-    assert "resuming at step 6" in python(*torchrun, "-m", "asgdro_plugin", *flags, tmp_path / "two").stderr
+    assert "resuming at step 6" in forked(*torchrun, "-m", "asgdro_plugin", *flags, tmp_path / "two").stderr

@@ -6,8 +6,7 @@ import torch
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import checked
-from asgdro_plugin.methods.registry import METHODS
+from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records import files
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.evaluation import evaluate
@@ -33,19 +32,19 @@ def test_every_algorithm_learns_a_held_out_domain(tmp_path, algorithm, device):
     assert len(records[-1]["group_weights"]) == (2 if "DRO" in algorithm else 1)
 
 
-def test_d6_the_selected_checkpoint_gives_its_record(tmp_path):
+def test_the_selected_checkpoint_gives_its_record(tmp_path):
     records = run(tmp_path, {"lr": 0.03}, steps=40, checkpoint_freq=1)
     best = max(records, key=lambda record: record["val_worst_group_acc"])
     assert best is not records[-1]
     saved = torch.load(tmp_path / "selected.pt", weights_only=True)
-    method = METHODS[saved["args"]["algorithm"]].build(Task(**saved["task"]), checked(saved["hparams"]))
+    method = ALGORITHMS.find(saved["args"]["algorithm"]).of(saved["hparams"]).build(Task(**saved["task"]))
     method.load_state_dict(saved["model"], strict=True)
     metrics, _ = evaluate(method, load_data("ColoredDigits"), Team(torch.device("cpu")), seed=0)
     assert (saved["step"], method.current_group_weights.tolist()) == (best["step"], best["group_weights"])
     assert metrics.items() <= best.items()
 
 
-def test_d7_results_depend_on_the_seeds_and_not_on_the_workers(tmp_path, tiny_pacs):
+def test_results_depend_on_the_seeds_and_not_on_the_workers(tmp_path, tiny_pacs):
     def losses(name, workers=0, **flags):
         hparams = {"backbone": "small_cnn", "image_size": 16, "batch_size": 4, "num_workers": workers}
         flags |= {"dataset": "PACS", "data_dir": tiny_pacs, "steps": 3}
@@ -118,7 +117,7 @@ def test_a_diverged_run_is_never_done(tmp_path, steps):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_d4_damaged_images(tmp_path, tiny_pacs, workers):
+def test_a_cut_off_image_loads_and_an_empty_one_is_named(tmp_path, tiny_pacs, workers):
     hparams = {"backbone": "small_cnn", "image_size": 8, "num_workers": workers}
     picture = tiny_pacs / "PACS" / "photo" / "dog" / "cut.JPG"
     write_image(picture, 100, size=128)

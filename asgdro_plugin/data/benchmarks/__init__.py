@@ -1,1 +1,1 @@
-"""The paper's data sets that neither DomainBed nor WILDS has."""
+"""Data sets that neither DomainBed nor WILDS has: the paper's, and two embedded ones."""

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from asgdro_plugin.data.benchmarks.specs import locate, metashift_folders
-from asgdro_plugin.data.domain_layout import images_under
-from asgdro_plugin.data.fixed_splits import splits_by_name, with_fixed_splits
+from asgdro_plugin.data.fixed_splits import with_fixed_splits
 from asgdro_plugin.data.grouped import GroupedData
+from asgdro_plugin.data.inputs.decoding import images_under
+from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.data.transforms import DEFAULT_IMAGE_SIZE, image_sources
 from asgdro_plugin.errors import UserError
 
 ANIMALS = ("cat", "dog")
@@ -28,13 +28,8 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     classes = torch.tensor([ANIMALS.index(animal) for _, animal, _ in folders])[groups]
     split_of = np.array([2 * (split == "test") for split, _, _ in folders])[groups]
     training = np.flatnonzero(split_of == 0)
-    split_of[
-        np.random.RandomState(100).choice(
-            training, max(1, int(VALIDATION_SHARE * len(training))), replace=False
-        )
-    ] = 1
-    sources = image_sources([path for paths in files for path in paths], "centre_crop", request.hparams)
-    size = request.hparams.image_size or DEFAULT_IMAGE_SIZE
-    splits = splits_by_name(("train", "val", "test"), split_of, classes, groups, *sources)
+    count = max(1, int(VALIDATION_SHARE * len(training)))
+    split_of[np.random.RandomState(100).choice(training, count, replace=False)] = 1
+    sources = Images.of(request.hparams).sources([path for paths in files for path in paths], "centre_crop")
     # Most contexts belong to one animal, so as domains they would give the class away.
-    return with_fixed_splits(splits, (3, size, size), ANIMALS, names, (0,) * len(names), "centre_crop")
+    return with_fixed_splits(sources, classes, groups, split_of, ANIMALS, names)

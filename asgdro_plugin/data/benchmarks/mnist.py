@@ -12,19 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, locate
-from asgdro_plugin.data.fixed_splits import splits_by_name, with_fixed_splits
-from asgdro_plugin.data.grouped import GroupedData, Rows, TensorSource
+from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, Boxes, locate
+from asgdro_plugin.data.fixed_splits import with_fixed_splits
+from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, TensorSource
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, first_line
 
-SHAPE = (3, 28, 28)
 LABEL_NOISE = 0.25
-CMNIST_SPLITS = {
-    "train": (3, 0.2),
-    "val": (1, 0.5),
-    "test": (2, 0.9),
-}  # Sixths, and how often the colour flips.
+# For train, val and test: sixths of the images, and how often the colour flips.
+CMNIST_SPLITS = ((3, 0.2), (1, 0.5), (2, 0.9))
 BOX = 4
 # Each test split of H-CMNIST: whether it has the colour, and whether it has the box.
 TEST_BEDS = {
@@ -90,25 +86,20 @@ def _coloured(images: Tensor, colours: Tensor) -> Tensor:
 
 def load_cmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     images, digits = _mnist(spec, request, "train")
-    sixths, flip_rates = map(np.array, zip(*CMNIST_SPLITS.values(), strict=True))
+    sixths, flip_rates = map(np.array, zip(*CMNIST_SPLITS, strict=True))
     split_of = np.searchsorted(sixths.cumsum() * len(digits) // 6, np.arange(len(digits)), side="right")
     random = np.random.RandomState(0)
     classes = _flipped((digits >= 5).long(), LABEL_NOISE, random)
     colours = _flipped(classes, flip_rates[split_of], random)
-    source = _Bytes(_coloured(images, colours))
-    splits = splits_by_name(list(CMNIST_SPLITS), split_of, classes, 2 * classes + colours, source, source)
-    names = ("0-4", "5-9")
-    return with_fixed_splits(
-        splits, SHAPE, names, [f"{n}, {c}" for n in names for c in ("red", "green")], (0, 1, 0, 1)
-    )
+    sources, names = Sources.in_memory(_Bytes(_coloured(images, colours))), ("0-4", "5-9")
+    groups = [f"{name}, {colour}" for name in names for colour in ("red", "green")]
+    return with_fixed_splits(sources, classes, 2 * classes + colours, split_of, names, groups, (0, 1, 0, 1))
 
 
 def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     """Shape and colour each decide the class. A box's corner agrees with it in training, and not at test."""
-    names, agreement = (
-        ("0", "1") if spec.name == "HCMNIST01" else ("0-4", "5-9"),
-        request.hparams.box_agreement,
-    )
+    names = ("0", "1") if spec.name == "HCMNIST01" else ("0-4", "5-9")
+    agreement = Boxes.of(request.hparams).box_agreement
     random = np.random.RandomState(0)
 
     def part(name: str, flip_rate: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -125,12 +116,21 @@ def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     classes, corners = (torch.cat([train[i], *[test[i]] * len(TEST_BEDS)]) for i in (1, 2))
     validating = len(train[1]) // 6
     sizes = [len(train[1]) - validating, validating, *[len(test[1])] * len(TEST_BEDS)]
-    source, split_of = _Bytes(torch.cat(pictures)), np.repeat(np.arange(len(sizes)), sizes)
-    splits = splits_by_name(
-        ["train", "val", *TEST_BEDS], split_of, classes, 2 * classes + corners, source, source
+    sources, split_of = (
+        Sources.in_memory(_Bytes(torch.cat(pictures))),
+        np.repeat(np.arange(len(sizes)), sizes),
     )
     groups = [f"{name}, {corner}" for name in names for corner in ("top left", "bottom right")]
-    data = with_fixed_splits(splits, SHAPE, names, groups, (0, 1, 0, 1))
+    data = with_fixed_splits(
+        sources,
+        classes,
+        2 * classes + corners,
+        split_of,
+        names,
+        groups,
+        (0, 1, 0, 1),
+        ["train", "val", *TEST_BEDS],
+    )
     return replace(data, headline=tuple(f"{bed}_acc".removeprefix("test_") for bed in TEST_BEDS))
 
 

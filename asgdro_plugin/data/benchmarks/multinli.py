@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin.data.benchmarks.specs import MULTINLI_FEATURES, MULTINLI_METADATA, locate
-from asgdro_plugin.data.fixed_splits import splits_by_name, with_fixed_splits
-from asgdro_plugin.data.grouped import GroupedData, Rows
+from asgdro_plugin.data.fixed_splits import with_fixed_splits
+from asgdro_plugin.data.grouped import GroupedData, Rows, Sources
+from asgdro_plugin.data.inputs.texts import TOKENISED_PAIRS
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, first_line
 
@@ -80,9 +81,6 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         raise UserError(
             f"The features in {root} do not match its {MULTINLI_METADATA}. Restore the official files."
         )
-    source = _Tokens(tokens)
-    splits = splits_by_name(
-        ("train", "val", "test"), split_of.numpy(), classes, 2 * classes + negated, source, source
-    )
+    sources = Sources(_Tokens(tokens), _Tokens(tokens), (), TOKENISED_PAIRS)
     names = [f"{name}, {negation}" for name in CLASSES for negation in ("no negation", "negation")]
-    return with_fixed_splits(splits, (), CLASSES, names, (0, 1) * len(CLASSES), "text_pairs")
+    return with_fixed_splits(sources, classes, 2 * classes + negated, split_of, CLASSES, names, (0, 1) * 3)

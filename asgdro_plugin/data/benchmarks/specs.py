@@ -6,7 +6,7 @@ from typing import Any
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds.recipes import RHO_GRID
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import fixed, one_of
+from asgdro_plugin.hparams import Settings, fixed, one_of, option, power_of_ten
 
 MNIST_FILES = {
     split: (f"{split}-images-idx3-ubyte", f"{split}-labels-idx1-ubyte") for split in ("train", "t10k")
@@ -22,6 +22,12 @@ MULTINLI_FEATURES = tuple(
     f"glue_data/MNLI/cached_{part}_bert-base-uncased_128_mnli{ending}"
     for part, ending in [("train", ""), ("dev", ""), ("dev", "-mm")]
 )
+
+
+class Boxes(Settings):
+    box_agreement: float = option(
+        0.95, "How often H-CMNIST's box agrees with the class", ge=0, le=1, is_tuned=False
+    )
 
 
 def metashift_folders(name: str) -> list[tuple[str, str, str]]:
@@ -56,13 +62,16 @@ def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
     return root
 
 
-def _entry(name: str, loader: str, folder: str, rho: float, **recipe: Any) -> DatasetSpec:
+def _entry(
+    name: str, loader: str, folder: str, rho: float, settings: type[Settings] = Settings, /, **recipe: Any
+) -> DatasetSpec:
     perturbing, reweighting = {"rho": one_of(rho, *RHO_GRID)}, {"groupdro_eta": one_of(0.01, 0.01, 0.1)}
     return DatasetSpec(
         name,
         f"asgdro_plugin.data.benchmarks.{loader}",
         fixed(**recipe),
         {"ASAM": perturbing, "GroupDRO": reweighting, "ASGDRO": perturbing | reweighting},
+        settings,
         folder=folder,
         checker=f"{__name__}:locate",
     )
@@ -80,8 +89,19 @@ _BERT = {"backbone": "google-bert/bert-base-uncased", "optimizer": "adamw", "lr"
 _BERT |= {"batch_size": 32, "epochs": 3, "scheduler": "linear", "max_grad_norm": 1.0}
 
 SPECS = [
+    DatasetSpec(
+        "ColoredDigits",
+        "asgdro_plugin.data.benchmarks.digits:load_colored",
+        {
+            **fixed(backbone="small_cnn", batch_size=64, weight_decay=0.0, epochs=25),
+            "lr": power_of_ten(1e-3, -3.5, -2),
+        },
+    ),
     _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, **_SGD, epochs=50),
-    *(_entry(name, "mnist:load_hcmnist", "MNIST/raw", 0.2, **_HCMNIST) for name in ("HCMNIST", "HCMNIST01")),
+    *(
+        _entry(name, "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST)
+        for name in ("HCMNIST", "HCMNIST01")
+    ),
     *(
         _entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_SGD, epochs=100, image_size=224)
         for name in DOG_CONTEXTS

@@ -1,9 +1,10 @@
 """Which column of a table plays which part."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from asgdro_plugin.data.own.tables import Table, read_table
+from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.data.inputs.registry import KINDS
+from asgdro_plugin.data.own.tables import Table
 from asgdro_plugin.errors import UserError, closest
 
 
@@ -25,21 +26,18 @@ class Columns:
 
     @property
     def landmarks(self) -> list[str]:
-        return [self.name_of(part) for part in ("path", "text", "label", "group", "split")]
+        return [self.name_of(part) for part in (*(kind.column for kind in KINDS), "label", "group", "split")]
 
-    def kind_in(self, table: Table) -> str:
-        """``path`` or ``text``."""
-        named = [part for part in ("path", "text") if getattr(self, f"{part}_column")]
-        found = named or [part for part in ("path", "text") if table.column(part) is not None]
+    def kind_in(self, table: Table) -> type[InputKind]:
+        named = [kind for kind in KINDS if getattr(self, f"{kind.column}_column")]
+        found = named or [kind for kind in KINDS if table.column(kind.column) is not None]
         if len(found) != 1:
+            names = [kind.column for kind in KINDS]
             raise UserError(
-                f"{table.path} needs one column of inputs, named path or text, but has: {_listed(table)}. "
-                "Choose it with either --path_column or --text_column."
+                f"{table.path} needs one column of inputs, named {' or '.join(names)}, but has: "
+                f"{_listed(table)}. Choose with either {' or '.join(f'--{name}_column' for name in names)}."
             )
         return found[0]
-
-    def kind_of(self, path: Path) -> str:
-        return read_table(path, self.landmarks, self.kind_in)
 
 
 def required(table: Table, name: str, remedy: str) -> int:

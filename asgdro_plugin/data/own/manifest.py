@@ -14,15 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 
 from asgdro_plugin.data.census import Census, Codes
+from asgdro_plugin.data.fixed_splits import SPLITS
+from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.data.own.columns import Columns, required
 from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, read_table, surely_has_more_rows
-from asgdro_plugin.data.spec import DataRequest
+from asgdro_plugin.data.spec import DataRequest, Loading
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import option
 
 log = logging.getLogger(__name__)
-SPLITS = ("train", "val", "test")
 SPLIT_OF = {
     "train": 0,
     "training": 0,
@@ -36,21 +39,25 @@ SPLIT_OF = {
 SHARE_PER_HELD_OUT_SPLIT = 0.15
 
 
+class TableLimits(Loading):
+    max_rows: PositiveInt = option(20_000_000, "The limit on a table's rows", affects_results=False)
+
+
 @dataclass(frozen=True)
 class Manifest:
     path: Path
+    kind: InputKind
     census: Census
     lines: Codes
     domain_of_group: tuple[int, ...]
     made_split: bool
 
     def check_files_exist(self) -> None:
-        for file, line in zip(self.census.files or (), self.lines.tolist(), strict=False):
-            check_exists(file, self.path, line)
+        check_exist(self.kind, self.census.inputs, self.path, self.lines.tolist())
 
     def digest_of_inputs(self) -> str:
         folder = f"{self.path.parent}{os.sep}"
-        inputs = self.census.texts or [file.removeprefix(folder) for file in self.census.files or ()]
+        inputs = (example.removeprefix(folder) for example in self.census.inputs)
         return hashlib.sha256("\0".join(inputs).encode(errors="replace")).hexdigest()
 
     def split_as_csv(self) -> str:
@@ -60,31 +67,28 @@ class Manifest:
         return text.getvalue()
 
 
-def file_in(cell: str, folder: str) -> str:
-    """A cell's file. Tables written on Windows have backslashes."""
-    return os.path.join(folder, cell.replace("\\", "/"))  # noqa: PTH118  Paths are slow by the million.
-
-
-def check_exists(file: str, table: Path, line: int) -> None:
-    if not os.path.isfile(file):  # noqa: PTH113
+def check_exist(kind: InputKind, examples: Sequence[str], table: Path, lines: Sequence[int]) -> None:
+    if (row := kind.first_missing(examples)) is not None:
         raise UserError(
-            f"{place(table, line)} names {file}, which does not exist. Paths are relative to the table."
+            f"{place(table, lines[row])} names {examples[row]}, which does not exist. "
+            "Paths are relative to the table."
         )
 
 
 def read_manifest(path: Path, request: DataRequest) -> Manifest:
-    reader = _Reader(request)
-    if surely_has_more_rows(path, request.hparams.max_rows):
+    reader = _Reader(request, TableLimits.of(request.hparams))
+    if surely_has_more_rows(path, reader.limits.max_rows):
         raise reader.too_many(path, "rows")
-    return read_table(path, [*request.columns.landmarks, *(request.groupby or ())], reader.read)
+    return reader.read(read_table(path, [*request.columns.landmarks, *(request.groupby or ())]))
 
 
 @dataclass(frozen=True)
 class _Reader:
     request: DataRequest
+    limits: TableLimits
 
     def too_many(self, path: Path, things: str) -> UserError:
-        limit = getattr(self.request.hparams, f"max_{things}")
+        limit = getattr(self.limits, f"max_{things}")
         return UserError(
             f"{path} has more than {limit:,} {things}. To allow that, raise the hyperparameter max_{things}."
         )
@@ -104,8 +108,10 @@ class _Reader:
         return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
 
     def read(self, table: Table) -> Manifest:
-        kind, hparams = self.request.columns.kind_in(table), self.request.hparams
-        source = required(table, self.request.columns.name_of(kind), f"Correct --{kind}_column.")
+        kind = self.request.columns.kind_in(table).of(self.request.hparams)
+        source = required(
+            table, self.request.columns.name_of(kind.column), f"Correct --{kind.column}_column."
+        )
         label, grouping, split = self._coded_columns(table)
         positions = [label, *grouping, *split]
         # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
@@ -116,16 +122,18 @@ class _Reader:
                 codes[raw] = len(codes)
                 combinations.append(_cleaned(table, line, positions, raw, has_split=bool(split)))
                 group_keys.add(combinations[-1][1 : 1 + len(grouping)])
-                if len(group_keys) > hparams.max_groups:
+                if len(group_keys) > self.limits.max_groups:
                     raise self.too_many(table.path, "groups")
             if not (value := cells[source].strip()):
                 raise _empty_cell(table, line, source)
             if value == NOT_SCALAR:
-                raise UserError(f"{table.where(line)} has a list or object as its {kind}. Give one value.")
+                raise UserError(
+                    f"{table.where(line)} has a list or object as its {kind.column}. Give one value."
+                )
             inputs.append(value)
             coded.append(codes[raw])
             lines.append(line)
-            if len(lines) > hparams.max_rows:
+            if len(lines) > self.limits.max_rows:
                 raise self.too_many(table.path, "rows")
 
         rows = np.asarray(coded)
@@ -142,16 +150,12 @@ class _Reader:
         ]
         given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
         splits = _completed(table.path, given, groups, labels, self.request.trial_seed)
-        folder = str(table.path.parent)
-        files = [file_in(cell, folder) for cell in inputs] if kind == "path" else None
-        census = Census(
-            classes, names, SPLITS, labels, groups, splits, files, inputs if kind == "text" else None
-        )
+        census = Census(classes, names, SPLITS, labels, groups, splits, kind.from_cells(inputs, table.path))
         attributes = [
             tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys
         ]
         return Manifest(
-            table.path, census, np.asarray(lines), _domains(attributes, census), splits is not given
+            table.path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given
         )
 
 

@@ -1,7 +1,7 @@
 """A WILDS data set, through WILDS' own class, in the shape that the training loop takes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,17 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
-from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.data.text import Texts
-from asgdro_plugin.data.transforms import image_sources
+from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, Split, Task
+from asgdro_plugin.data.inputs.images import ARRAYS, Images
+from asgdro_plugin.data.inputs.texts import TEXT, Texts
+from asgdro_plugin.data.spec import DataRequest, DatasetSpec, Loading
 from asgdro_plugin.data.wilds.folders import InputPaths, check_inputs_exist, open_dataset, split_rows
 from asgdro_plugin.data.wilds.package import import_wilds
 from asgdro_plugin.data.wilds.partition import EnvironmentPartition, grouper_for
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.data.wilds.scores import Scorer, official_scores
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.hparams import Hparams
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +45,13 @@ class _Arrays:
 
 
 def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
-    recipe, hparams = RECIPES[spec.name], request.hparams
+    recipe, limit = RECIPES[spec.name], Loading.of(request.hparams).max_groups
     dataset = open_dataset(recipe, request.data_dir, download=request.download, fold=request.fold)
     partition = EnvironmentPartition.from_wilds(dataset, request.groupby)
-    if partition.num_groups > hparams.max_groups:
+    if partition.num_groups > limit:
         raise UserError(
             f"{', '.join(partition.fields)} make {partition.num_groups:,} groups, more than the limit of "
-            f"{hparams.max_groups:,}. Use coarser fields, or raise the hyperparameter max_groups."
+            f"{limit:,}. Use coarser fields, or raise the hyperparameter max_groups."
         )
     rows_of = {split: rows for split in dataset.split_dict if len(rows := split_rows(dataset, split))}
     if "val" not in rows_of:
@@ -63,15 +62,16 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         )
     _warn_if_selection_is_blind(recipe, dataset, rows_of["val"])
 
-    plain, augmented = _sources(recipe, dataset, hparams)
+    sources = _sources(recipe, dataset, request.hparams)
     groups = partition(dataset.metadata_array)
     splits = {
-        name: Split(augmented if name == "train" else plain, rows, dataset.y_array[rows], groups[rows])
+        name: Split(
+            sources.augmented if name == "train" else sources.plain, rows, dataset.y_array[rows], groups[rows]
+        )
         for name, rows in rows_of.items()
     }
-    size = hparams.image_size or recipe.wilds.get("image_size")
     task = Task(
-        (recipe.channels, size, size) if recipe.input_path and size else (),
+        sources.shape,
         class_names_of(recipe, dataset),
         tuple(partition.names),
         tuple(partition.group_sizes),
@@ -92,15 +92,14 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     )
 
 
-def _sources(recipe: Recipe, dataset: Any, hparams: Hparams) -> tuple[Source, Source]:
-    """For evaluation, and for training."""
-    if recipe.preprocessing == "text":
-        texts = Texts([dataset.get_input(row) for row in range(len(dataset))], hparams)
-        return texts, texts
-    paths = InputPaths(recipe, dataset)
-    if recipe.preprocessing == "none":
-        return _Arrays(dataset, paths), _Arrays(dataset, paths)
-    return image_sources(paths, recipe.preprocessing, hparams, opener=dataset.get_input)
+def _sources(recipe: Recipe, dataset: Any, hparams: Mapping[str, Any]) -> Sources:
+    if recipe.preprocessing == TEXT:
+        return Texts.of(hparams).sources([dataset.get_input(row) for row in range(len(dataset))])
+    paths, images = InputPaths(recipe, dataset), Images.of(hparams)
+    if recipe.preprocessing == ARRAYS:
+        arrays, size = _Arrays(dataset, paths), images.image_size or recipe.wilds["image_size"]
+        return Sources(arrays, arrays, (recipe.channels, size, size), ARRAYS)
+    return images.sources(paths, recipe.preprocessing, dataset.get_input)
 
 
 def _every_group(dataset: Any, fields: Sequence[str]) -> tuple[Rows, list[str]]:

@@ -10,7 +10,6 @@ from typing import Any
 from torch import Tensor
 
 from asgdro_plugin.data.grouped import Rows, Split
-from asgdro_plugin.data.metrics import accuracy
 from asgdro_plugin.data.wilds.package import import_wilds
 from asgdro_plugin.data.wilds.partition import grouper_for
 from asgdro_plugin.data.wilds.recipes import Recipe
@@ -54,7 +53,7 @@ class Scorer:
                 "mean_group_acc": fmean(values),
                 "group_accs": accuracies,
             }
-        return scores | accuracy(split, predictions)
+        return scores | split.accuracy(predictions)
 
     def _by_standard_groups(self, split: Split, predictions: Tensor) -> dict[str, float | None]:
         """For iwildcam, whose evaluator has no groups."""

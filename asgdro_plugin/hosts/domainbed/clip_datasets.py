@@ -7,25 +7,24 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, TensorDataset
 
-from asgdro_plugin.data.digits import DIGIT_NAMES
+from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.wilds.folders import InputPaths
 from asgdro_plugin.data.wilds.loading import class_names_of
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import checked
+from asgdro_plugin.methods.algorithms.clip import CLIP
 from asgdro_plugin.methods.clip.embeddings import Embedder
-from asgdro_plugin.methods.clip.inputs import class_words
-from asgdro_plugin.models.clip.frozen import FrozenClip
 
 CLASS_NAMES = {"DebugDigits": DIGIT_NAMES, "RotatedMNIST": DIGIT_NAMES, "ColoredMNIST": ("5-9", "0-4")}
 _found_names: list[list[str]] = []  # Unlike a user's, these give way when the dict meets another data set.
 
 
 def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
-    settings = checked(hparams)
-    names = _class_names(dataset)
-    embedder = Embedder(FrozenClip(settings).to("cuda" if torch.cuda.is_available() else "cpu"), settings)
+    names, embedder = (
+        _class_names(dataset),
+        CLIP.of(hparams).embedder("cuda" if torch.cuda.is_available() else "cpu"),
+    )
     dataset.datasets = [
         TensorDataset(*_embedded(environment, embedder, names)) for environment in dataset.datasets
     ]
@@ -38,7 +37,7 @@ def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
         ):
             hparams["class_names"] = list(names)
             _found_names.append(hparams["class_names"])
-        class_words(Task((), tuple(names), (), None), checked(hparams))
+        CLIP.of(hparams).class_words(Task((), tuple(names), (), None))
 
 
 def _class_names(dataset: Any) -> Sequence[str]:

@@ -8,17 +8,12 @@ from typing import Any
 
 from torch.utils.data import TensorDataset
 
-from asgdro_plugin.data.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
-from asgdro_plugin.data.domain_layout import locate
+from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
+from asgdro_plugin.data.domains.layout import locate
 from asgdro_plugin.data.registry import DATASETS
-from asgdro_plugin.hosts.domainbed.support import (
-    USES_CLIP,
-    add_class,
-    left_to_us,
-    report_mistakes_plainly,
-    warn_once,
-)
-from asgdro_plugin.hparams import checked
+from asgdro_plugin.data.spec import Loading
+from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly, warn_once
+from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
 WATCHED = "_watched_by_asgdro_plugin"
 
@@ -44,7 +39,7 @@ def extend(module: ModuleType) -> None:
 class DebugDigits:
     """The digits that scikit-learn ships, rotated by another angle in each environment."""
 
-    _SPEC = DATASETS["DebugDigits"]
+    _SPEC = DATASETS.find("DebugDigits")
     ENVIRONMENTS: Sequence[str] = list(_SPEC.environments or ())
     INPUT_SHAPE = ROTATED_SHAPE
     N_STEPS = _SPEC.steps
@@ -74,7 +69,7 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
             _explain_missing_folder(dataset.__name__, given.get("root"))
             raise
         if isinstance(hparams, Mapping) and (ours := left_to_us(module, hparams, "num_workers")):
-            self.N_WORKERS = checked(ours).num_workers
+            self.N_WORKERS = Loading.of(ours).num_workers
         if isinstance(hparams, MutableMapping) and hparams.get(USES_CLIP) and is_outermost(self):
             from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
 
@@ -86,8 +81,8 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:
-    if name in DATASETS and DATASETS[name].folder and DATASETS[name].environments:
-        locate(DATASETS[name], None if root is None else Path(root))
+    if (spec := DATASETS.built_in().get(name)) and spec.folder and spec.environments:
+        locate(spec, None if root is None else Path(root))
 
 
 def _warn_of_shifted_labels(dataset: Any) -> None:

@@ -9,10 +9,10 @@ from torch import nn
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.support import left_to_us, report_mistakes_plainly
-from asgdro_plugin.hparams import checked
+from asgdro_plugin.hub import Backbone
 from asgdro_plugin.models.networks import Featurizer, ResizeInput, image_featurizer, seen_shape
+from asgdro_plugin.models.settings import Network
 
-HOSTS_SWITCHES = ("resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout")
 PRETRAINED_SIZE = (224, 224)  # For other sizes the host builds networks with random weights anyway.
 
 
@@ -22,10 +22,11 @@ def extend(module: ModuleType) -> None:
 
     @wraps(hosts_own)
     def featurizer(input_shape: Sequence[int], hparams: Mapping[str, Any], *more: Any, **named: Any) -> Any:
-        ours = left_to_us(module, hparams, "backbone", "pretrained", "image_size")
+        ours = left_to_us(module, hparams, *Backbone.names())
         if not ours:
             return hosts_own(input_shape, hparams, *more, **named)
-        settings = checked({**{name: hparams[name] for name in HOSTS_SWITCHES if name in hparams}, **ours})
+        switches = {name: hparams[name] for name in Network.names() - Backbone.names() if name in hparams}
+        settings = Network.of(switches | ours)
         avoids_download = not settings.pretrained and tuple(input_shape[1:]) == PRETRAINED_SIZE
         if avoids_download and not settings.backbone and hparams.get("vit"):
             raise UserError("The host's vit is always pretrained. For random weights, name a backbone.")

@@ -5,41 +5,18 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from asgdro_plugin.data.samplers import Sampling
+from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import UserError, unknown_name
-from asgdro_plugin.hosts.domainbed.support import (
-    USES_CLIP,
-    belongs_to_host,
-    running_script,
-    source_names,
-    warn_once,
-)
-from asgdro_plugin.hparams import (
-    Hparams,
-    check_average_begins,
-    checked,
-    intended_name,
-    parse_json,
-    unknown_hparam,
-)
-from asgdro_plugin.methods.registry import METHODS
-from asgdro_plugin.methods.spec import BACKBONE, CLIP, MIXING, PERTURBATION, PROMPTS
-
-FOR_EVERY_ALGORITHM = ("backbone", "pretrained", "image_size", "num_workers")
-RUNNER_ONLY = (
-    "epochs",
-    "sampler",
-    "n_groups_per_batch",
-    "distinct_groups",
-    "scheduler",
-    "warmup_steps",
-    "lr_decay",
-    "box_agreement",
-    "max_rows",
-    "score_training_data",
-    "max_megapixels",
-)
-# A sweep gives these to all its algorithms, and nobody expects a baseline to read them.
-HARMLESS_ELSEWHERE = PERTURBATION | MIXING | CLIP | PROMPTS
+from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script, source_names, warn_once
+from asgdro_plugin.hparams import draw, parse_json
+from asgdro_plugin.hub import Backbone
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.algorithms.supervised import Supervised
+from asgdro_plugin.methods.flat_names import every_owner, intended_name, unknown_hparam
+from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.schedule import Pacing, Schedule
+from asgdro_plugin.registry import plugin_remedy
 
 
 def check_script_flags() -> None:
@@ -49,17 +26,19 @@ def check_script_flags() -> None:
     if not (running_script() == "train" and isinstance(args, Namespace) and algorithms and datasets):
         return
     if not hasattr(algorithms, args.algorithm):
-        raise unknown_name("algorithm", args.algorithm, getattr(algorithms, "ALGORITHMS", ()))
+        unknown = unknown_name("algorithm", args.algorithm, getattr(algorithms, "ALGORITHMS", ()))
+        raise UserError(f"{unknown} {plugin_remedy()}")
     if not hasattr(datasets, args.dataset):
         raise unknown_name("data set", args.dataset, getattr(datasets, "DATASETS", ()))
     overrides = parse_json(args.hparams, refuse_repeats=False)
-    if args.algorithm not in METHODS or belongs_to_host("domainbed.algorithms", args.algorithm):
-        _warn_of_ignored_names(args.algorithm, overrides)
+    ours = ALGORITHMS.get(args.algorithm)
+    if not ours or belongs_to_host("domainbed.algorithms", args.algorithm):
+        _warn_of_ignored_names(args.algorithm, overrides, ours or Supervised)
         return
     check_names(args.algorithm, overrides)
-    values = checked(overrides)
-    if METHODS[args.algorithm].uses_clip and (ignored := sorted(BACKBONE & overrides.keys())):
-        warn_once(f"{args.algorithm} does not use {', '.join(ignored)}. Its model is clip_backbone.")
+    values = ours.of({**draw(ours.space(), 0, 0), **overrides})
+    if ignored := sorted((values.inert() | (Supervised.names() - ours.names())) & overrides.keys()):
+        warn_once(f"{args.algorithm} does not use {', '.join(ignored)} with these settings.")
     for name, value in overrides.items():
         if (
             isinstance(value, str)
@@ -68,7 +47,7 @@ def check_script_flags() -> None:
         ):
             raise UserError(f"Hyperparameter {name} is the text {value!r}. Write it without quotes.")
     if steps := getattr(args, "steps", None) or getattr(getattr(datasets, args.dataset), "N_STEPS", None):
-        check_average_begins(values, steps)
+        values.schedule(Schedule(steps, steps, None))
     count = len(getattr(getattr(datasets, args.dataset), "ENVIRONMENTS", None) or ())
     held_out = set(args.test_envs) & set(range(count))
     if count and not len(args.test_envs) == len(held_out) < count:
@@ -83,18 +62,28 @@ def _hosts_names() -> frozenset[str]:
     return frozenset().union(*map(source_names, modules))
 
 
+def _read_inside_the_host() -> set[str]:
+    """The host draws the batches and sets the run's length itself."""
+    names = {
+        name for ours in ALGORITHMS.every().values() for name in (*ours.names(), *ours.space_in_domainbed())
+    }
+    return names - Sampling.names() - Pacing.names()
+
+
 def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
     """The host ignores a misspelt name, so one of our algorithms would quietly use the default."""
-    for name in sorted(hparams.keys() - _hosts_names() - {USES_CLIP}):
-        if name in Hparams.model_fields and name not in RUNNER_ONLY:
-            continue
-        if name not in RUNNER_ONLY and intended_name(name):
+    for name in sorted(hparams.keys() - _hosts_names() - _read_inside_the_host()):
+        if name not in every_owner() and intended_name(name):
             raise unknown_hparam(name)
         warn_once(f"Neither {algorithm} nor DomainBed reads the hyperparameter {name!r}.")
 
 
-def _warn_of_ignored_names(algorithm: str, overrides: Mapping[str, Any]) -> None:
-    for name in sorted(overrides.keys() - _hosts_names() - {*FOR_EVERY_ALGORITHM, *HARMLESS_ELSEWHERE}):
-        guess = None if name in Hparams.model_fields else intended_name(name)
+def _warn_of_ignored_names(
+    algorithm: str, overrides: Mapping[str, Any], counterpart: type[Algorithm]
+) -> None:
+    """A sweep gives one object to all, so a name that only unlike algorithms read misleads nobody."""
+    harmless = (_read_inside_the_host() - counterpart.names()) | Backbone.names() | Loading.names()
+    for name in sorted(overrides.keys() - _hosts_names() - harmless):
+        guess = None if name in every_owner() else intended_name(name)
         hint = f" Did you mean {guess!r}?" if guess else ""
         warn_once(f"DomainBed's {algorithm} ignores the hyperparameter {name!r}, though it records it.{hint}")

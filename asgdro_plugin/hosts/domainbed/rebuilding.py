@@ -3,26 +3,34 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from asgdro_plugin.data.domains import Domains
-from asgdro_plugin.data.grouped import Rows
+from asgdro_plugin.data.domains.splits import Domains
+from asgdro_plugin.data.grouped import Rows, Sources, Task
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hook import register_for
 from asgdro_plugin.hosts.domainbed.checkout import find_checkout
+from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE
+from asgdro_plugin.hosts.driving import Driving
+from asgdro_plugin.methods.method import Method
+from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.records.host_models import HostModel
+from asgdro_plugin.registry import plugin_remedy
 
 
-class Predicting(nn.Module):
-    def __init__(self, algorithm: Any) -> None:
-        super().__init__()
+class HostsOwn(Method):
+    """One of the host's algorithms, for analysis."""
+
+    def __init__(self, task: Task, algorithm: Any) -> None:
+        super().__init__(task, Stepping())
         self.algorithm = algorithm
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -40,7 +48,30 @@ class HostExamples:
         return torch.stack([self.examples[row][0] for row in rows.tolist()])
 
 
-def hosts_algorithm(saved: HostModel, checkout: Path | None) -> Any:
+def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None) -> Method:
+    """We build the networks that we know, and leave the others to a checkout."""
+    hparams, ours = saved.hparams, ALGORITHMS.built_in().get(saved.args["algorithm"])
+    is_hosts_resnet = saved.input_shape[1:] == PRETRAINED_SIZE and not hparams.get("vit")
+    if not ours or ("backbone" in ours.names() and not (hparams.get("backbone") or is_hosts_resnet)):
+        algorithm = _hosts_algorithm(saved, checkout)
+        return algorithm.method if isinstance(algorithm, Driving) else HostsOwn(task, algorithm)
+    if hparams.get("resnet50_augmix"):  # In the host it overrides resnet18.
+        hparams = {**hparams, "resnet18": False}
+    with torch.random.fork_rng(devices=[]):
+        method = ours.of(hparams).rebuild(replace(task, input_shape=saved.input_shape))
+    try:
+        missing = method.load_state_dict(saved.weights, strict=False).missing_keys
+    except RuntimeError:
+        missing = ["network."]
+    if any(key.startswith("network.") for key in missing):
+        raise UserError(
+            f"The weights in {file} do not fit the network that its settings describe. "
+            "It may come from a fork of DomainBed: load it there, and use asgdro_plugin.analysis in Python."
+        )
+    return method
+
+
+def _hosts_algorithm(saved: HostModel, checkout: Path | None) -> Any:
     with _host_class("algorithms", saved.args["algorithm"], checkout) as algorithm_class:
         # The file has the weights, so none need be downloaded, unless the host's network insists.
         hparams = saved.hparams if saved.hparams.get("vit") else {**saved.hparams, "pretrained": False}
@@ -62,9 +93,7 @@ def hosts_domains(saved: HostModel, data_dir: Path | None, checkout: Path | None
         return Domains(
             getattr(dataset, "ENVIRONMENTS", None) or [str(i) for i in range(len(environments))],
             getattr(environments[0], "classes", None) or [str(i) for i in range(dataset.num_classes)],
-            tuple(dataset.input_shape),
-            source,
-            source,
+            Sources(source, source, tuple(dataset.input_shape)),
             torch.cat([torch.as_tensor(_labels(environment)).long() for environment in environments]),
             torch.from_numpy(np.repeat(np.arange(len(environments)), list(map(len, environments)))),
         )
@@ -100,7 +129,7 @@ def _host_class(module: str, name: str, named_checkout: Path | None) -> Iterator
             base = host.Algorithm if module == "algorithms" else host.MultipleDomainDataset
             found = vars(host).get(name)
             if not (isinstance(found, type) and issubclass(found, base)):
-                raise UserError(f"{checkout} has no {name!r} among its {module}. {remedy}")
+                raise UserError(f"{checkout} has no {name!r} among its {module}. {remedy} {plugin_remedy()}")
             yield found
     except UserError:
         raise

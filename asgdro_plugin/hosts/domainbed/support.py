@@ -1,10 +1,12 @@
 """What the extensions share: leaving a fork's own names alone, and plain messages."""
 
+import ast
 import inspect
-import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -12,9 +14,6 @@ from asgdro_plugin.errors import UserError
 
 OURS = "_from_asgdro_plugin"
 """The attribute that marks a class as ours."""
-USES_CLIP = "uses_clip"
-"""The hyperparameter by which a data set learns what it is for. Not ``clip_backbone``: a sweep may give
-that to all its algorithms."""
 
 
 def add_class(module: ModuleType, listing: str, name: str, new_class: type) -> None:
@@ -32,18 +31,28 @@ def add_class(module: ModuleType, listing: str, name: str, new_class: type) -> N
 
 
 def belongs_to_host(module_name: str, class_name: str) -> bool:
+    with suppress(ImportError):  # Its registry of hyperparameters may be used first.
+        import_module(module_name)
     found = getattr(sys.modules.get(module_name), class_name, None)
     return found is not None and OURS not in vars(found)
 
 
 @cache
 def source_names(module: ModuleType) -> frozenset[str]:
-    """The hyperparameters that a module of the host defines or reads, going by its source."""
+    """The hyperparameters that a module of the host defines or reads. A trial run could download."""
     try:
-        source = inspect.getsource(module)
+        nodes = list(ast.walk(ast.parse(inspect.getsource(module))))
     except (OSError, TypeError):
         return frozenset()
-    return frozenset(re.findall(r"""(?:hparams\[|hparams\.get\(|_hparam\()\s*["'](\w+)["']""", source))
+    keys = [(node.value, node.slice) for node in nodes if isinstance(node, ast.Subscript)]
+    keys += [(node.func, node.args[0]) for node in nodes if isinstance(node, ast.Call) and node.args]
+    return frozenset(
+        key.value
+        for target, key in keys
+        if isinstance(key, ast.Constant)
+        and isinstance(key.value, str)
+        and ast.unparse(target).endswith(("hparams", "hparams.get", "_hparam"))
+    )
 
 
 def left_to_us(module: ModuleType, hparams: Mapping[str, Any], *names: str) -> dict[str, Any]:

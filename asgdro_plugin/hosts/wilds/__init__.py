@@ -1,1 +1,1 @@
-"""ASGDRO inside the trainer of an unmodified WILDS checkout."""
+"""Our algorithms inside the trainer of an unmodified WILDS checkout."""

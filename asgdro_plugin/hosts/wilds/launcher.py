@@ -1,4 +1,4 @@
-"""Adds ``--algorithm ASGDRO`` to a checkout's ``examples/run_expt.py``, and runs it in this process."""
+"""Adds our algorithms to a checkout's ``examples/run_expt.py``, and runs it in this process."""
 
 import math
 import sys
@@ -10,36 +10,54 @@ from typing import Any
 
 import torch
 
+from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.wilds import repairs
 from asgdro_plugin.data.wilds.folders import InputPaths, check_folder, check_inputs_exist, split_rows
 from asgdro_plugin.data.wilds.package import import_wilds
 from asgdro_plugin.data.wilds.partition import ordered_fields
-from asgdro_plugin.data.wilds.recipes import RECIPES, UNPUBLISHED_RHO
+from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hosts.wilds.algorithm import Adapter
 from asgdro_plugin.hosts.wilds.checkout import find_examples
-from asgdro_plugin.hparams import checked
+from asgdro_plugin.hosts.wilds.flags import HOSTS_FLAG, flags_of
+from asgdro_plugin.hparams import draw
 from asgdro_plugin.hub import import_transformers
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.allocator import keep_freed_memory
+from asgdro_plugin.methods.registry import ALGORITHMS
 
-NAME = "ASGDRO"
 WEIGHTS_KEY = "group_weights.log_weights"
 MOMENTUM_KEY = "gradient_momentum._extra_state"
 
 
-def run_expt(wilds_dir: Path | None, options: Mapping[str, Any], arguments: Sequence[str]) -> None:
-    """``options`` are the step's hyperparameters; ``arguments`` go to the host's own parser."""
+def run_expt(
+    wilds_dir: Path | None, ours: type[Algorithm] | None, options: Mapping[str, Any], arguments: Sequence[str]
+) -> None:
+    """``options`` are hyperparameters; ``arguments`` go to the host's own parser."""
     examples = find_examples(wilds_dir)
-    checked(options, remedy="Correct the flag.")
+    if ours:
+        ours.of(options, remedy="Correct the flag.")
     import_transformers()
     import_wilds()
     repairs.supply_adamw()
     repairs.allow_numpy_scores_in_checkpoints()
     sys.path.insert(0, str(examples))  # Its modules have bare names, such as `utils`.
     trainer: Any = import_module("run_expt")
-    trainer.supported.algorithms.append(NAME)
     defaults = import_module("configs.algorithm").algorithm_defaults
-    defaults[NAME] = dict(defaults["groupDRO"])
-    _Extension(trainer, options)
+    if ours and ours.__name__ in defaults:  # The host's own stays its own.
+        if ours not in ALGORITHMS.built_in().values():
+            raise UserError(f"WILDS has its own {ours.__name__}. Give the plugin's another name.")
+        ours = None
+    if ours:
+        ours.check_runs_in("WILDS' trainer")
+        defaults[ours.__name__] = {
+            **defaults["groupDRO"],
+            "uniform_over_groups": ours.usual_sampler == "balanced",
+        }
+    trainer.supported.algorithms += [
+        name for name in ALGORITHMS.every() if name not in trainer.supported.algorithms
+    ]
+    _Extension(trainer, ours, options)
     sys.argv = [str(examples / "run_expt.py"), *arguments]
     trainer.main()
 
@@ -47,8 +65,8 @@ def run_expt(wilds_dir: Path | None, options: Mapping[str, Any], arguments: Sequ
 class _Extension:
     """Wraps the functions that the trainer has imported by name."""
 
-    def __init__(self, trainer: Any, options: Mapping[str, Any]) -> None:
-        self._options = options
+    def __init__(self, trainer: Any, ours: type[Algorithm] | None, options: Mapping[str, Any]) -> None:
+        self._ours, self._options = ours, options
         self._hosts = SimpleNamespace(**vars(trainer))
         for name in ("populate_defaults", "initialize_transform", "initialize_algorithm", "load"):
             setattr(trainer, name, getattr(self, name))
@@ -58,7 +76,7 @@ class _Extension:
             config = self._hosts.populate_defaults(config)
         except (AssertionError, ValueError) as error:
             raise UserError(f"{first_line(error)}.") from None
-        _complete(config, self._options)
+        _complete(config, self._ours, self._options)
         return config
 
     def initialize_transform(self, *arguments: Any, **named: Any) -> Any:
@@ -68,13 +86,13 @@ class _Extension:
         return self._hosts.initialize_transform(*arguments, **named)
 
     def initialize_algorithm(self, config: Any, datasets: Any, train_grouper: Any, **more: Any) -> Any:
-        if config.algorithm != NAME:
+        if not self._ours:
             return self._hosts.initialize_algorithm(config, datasets, train_grouper, **more)
-        return build_algorithm(config, datasets["train"], train_grouper)
+        return build_algorithm(self._ours, config, datasets["train"], train_grouper)
 
     def load(self, module: Any, path: str, **named: Any) -> Any:
         """Where keys do not fit, the host guesses. Group weights must not be guessed."""
-        if type(module).__name__ == NAME:
+        if isinstance(module, Adapter):
             saved, own = (
                 torch.load(path, "cpu", weights_only=True, mmap=True)["algorithm"],
                 module.state_dict(),
@@ -99,7 +117,7 @@ def _check_dataset(config: Any, dataset: Any) -> None:
         check_inputs_exist(InputPaths(recipe, dataset), sorted(rows))
 
 
-def _complete(config: Any, options: Mapping[str, Any]) -> None:
+def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, Any]) -> None:
     """Check the set-up before the host writes anything, and add our options, which it then logs."""
     recipe = RECIPES.get(config.dataset)
     if recipe and not config.download and config.version in (None, recipe.version):
@@ -109,18 +127,24 @@ def _complete(config: Any, options: Mapping[str, Any]) -> None:
             f"--batch_size {config.batch_size} is no multiple of --n_groups_per_batch "
             f"{config.n_groups_per_batch}. Change one."
         )
-    if config.algorithm != NAME:
-        if options:
-            raise UserError(f"--{next(iter(options))} is for --algorithm {NAME} only. Remove it.")
+    if stray := options.keys() - (flags_of(ours) if ours else {}).keys():
+        raise UserError(f"--{min(stray)} is not for --algorithm {config.algorithm}. Remove it.")
+    if not ours:
         return
     if config.unlabeled_split:
-        raise UserError(f"{NAME} does not use unlabeled data. Remove --unlabeled_split.")
-    if checked(options).compile and config.dataset in ("globalwheat", "ogb-molpcba"):
+        raise UserError(f"{config.algorithm} does not use unlabeled data. Remove --unlabeled_split.")
+    defaults = draw(ours.space(), 0, 0)
+    if "rho" in defaults and recipe:  # The only one of a recipe's values that the host has no flag for.
+        defaults["rho"] = ours.space(recipe.as_dataset())["rho"].default
+    values = {name: value for name, value in defaults.items() if name in flags_of(ours)} | dict(options)
+    if clash := flags_of(ours).keys() & vars(config).keys():
+        raise UserError(f"WILDS has its own --{min(clash)}. Give {config.algorithm}'s another name.")
+    if getattr(ours.of(values), "compile", False) and config.dataset in ("globalwheat", "ogb-molpcba"):
         raise UserError(f"The model of {config.dataset} takes no plain tensors. Remove --compile.")
-    vars(config).update({"rho": recipe.rho if recipe else UNPUBLISHED_RHO, **options})
+    vars(config).update(values)
 
 
-def build_algorithm(config: Any, train: Mapping[str, Any], grouper: Any) -> Any:
+def build_algorithm(ours: type[Algorithm], config: Any, train: Mapping[str, Any], grouper: Any) -> Any:
     sizes = grouper.metadata_to_group(train["dataset"].metadata_array).bincount(minlength=grouper.n_groups)
     seen = int(sizes.count_nonzero())
     if config.train_loader == "group" and config.distinct_groups and config.n_groups_per_batch > seen:
@@ -128,18 +152,31 @@ def build_algorithm(config: Any, train: Mapping[str, Any], grouper: Any) -> Any:
             f"--n_groups_per_batch is {config.n_groups_per_batch}, but training has only {seen} groups. "
             "Lower it, or pass --distinct_groups false."
         )
-    names: tuple[str, ...] = ("rho", "adjustment", "adaptive", "perturbation", "micro_batch", "batch_size")
-    names += ("ascent_fraction", "precision", "compile", "fast_paths")
-    values = {name: value for name, value in vars(config).items() if name in names}
-    settings = checked({**values, "groupdro_eta": config.group_dro_step_size}, remedy="Correct the flag.")
+    values = {name: getattr(config, name) for name in flags_of(ours) if hasattr(config, name)}
+    values |= {name: getattr(config, flag) for name, flag in HOSTS_FLAG.items()}
+    values |= {"max_groups": grouper.n_groups, "max_grad_norm": config.max_grad_norm or None}
+    if config.gradient_accumulation_steps > 1:
+        values.setdefault("micro_batch", config.batch_size)
+    algorithm = ours.of(values, remedy="Correct the flag.")
+    if algorithm.fast_paths and torch.device(config.device).type == "cpu":
+        keep_freed_memory()
     initializer = import_module("algorithms.initializer")
     n_outputs = initializer.infer_d_out(train["dataset"], config)
     base = import_module("algorithms.single_model_algorithm").SingleModelAlgorithm
-    return type(NAME, (Adapter, base), {})(
-        settings,
-        sizes,
+    model = import_module("models.initializer").initialize_model(config, n_outputs)
+    with torch.random.fork_rng(devices=[]):
+        example = train["dataset"][0][0]
+    task = Task(
+        tuple(example.shape) if isinstance(example, torch.Tensor) and not model.needs_y else (),
+        tuple(map(str, range(n_outputs))) if train["dataset"].is_classification else (),
+        tuple(map(str, range(grouper.n_groups))),  # The host's own ids, as its logs need.
+        tuple(sizes.tolist()),
+    )
+    return type(ours.__name__, (Adapter, base), {})(
+        algorithm,
+        task,
         config=config,
-        model=import_module("models.initializer").initialize_model(config, n_outputs),
+        model=model,
         grouper=grouper,
         loss=initializer.initialize_loss(config.loss_function, config),
         metric=initializer.algo_log_metrics[config.algo_log_metric],

@@ -1,1 +1,1 @@
-"""Zero-shot CLIP and the DPLCLIP family, which train on cached image embeddings."""
+"""The methods of zero-shot CLIP and the DPLCLIP family, which train on cached image embeddings."""

@@ -1,65 +1,79 @@
-"""DPLCLIP (Zhang et al., arXiv 2111.12853), trained by ERM, GroupDRO or ASGDRO.
+"""DPLCLIP's model and loss.
 
 An MLP turns a domain's image embeddings into prompt tokens, averaged over its examples in the batch.
 A logit is CLIP's scale times the cosine of an image's embedding and a class's prompt for that domain.
 """
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Task
-from asgdro_plugin.hparams import Hparams
-from asgdro_plugin.methods.clip.inputs import class_words, embedded
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Task
+from asgdro_plugin.errors import warn_once
+from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.methods.clip.inputs import OnEmbeddings
+from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import EVALUATION_BATCH, Trained
-from asgdro_plugin.methods.spec import MethodSpec
+from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.clip.domain_tokens import DomainTokens
-from asgdro_plugin.models.clip.frozen import FrozenClip
 from asgdro_plugin.models.clip.packed_text import PackedPrompts
+from asgdro_plugin.models.settings import PromptNetwork
 
 
-class DomainPrompts(Trained):
+class Prompting(NamedTuple):
+    network: PromptNetwork
+    texts: list[str]
+    uses_batch_mean: bool
+    joint_logits: bool
+    recomputes: bool | None
+
+
+class DomainPrompts(OnEmbeddings, Trained):
     network: DomainTokens
 
-    def __init__(self, spec: MethodSpec, task: Task, hparams: Hparams, make_network: object) -> None:
-        opening = "a photo of a " if hparams.sentence_prompt else ""
-        texts = [f"{opening}{name}." for name in class_words(task, hparams)]
-        clip = FrozenClip(hparams)
-        tower = clip.text_tower
-        network = DomainTokens(clip.embedding_size, tower.token_embedding.embedding_dim, hparams)
+    def __init__(self, task: Task, settings: Stepping, embedder: Embedder, prompting: Prompting) -> None:
+        clip, tower, sizes = embedder.clip, embedder.clip.text_tower, prompting.network
+        network = DomainTokens(clip.embedding_size, tower.token_embedding.embedding_dim, sizes)
         # CLIP comes first, so that a checkpoint for other weights is refused before any of it is loaded.
-        super().__init__(spec, task, hparams, network, clip=clip)
-        self.clip = clip
-        self.prompts = PackedPrompts(clip.tokenizer, texts, hparams.num_domain_tokens, tower.context_length)
-        self._domain_of = torch.tensor(task.domains)
-        self._uses_batch_mean = (
-            (hparams.domain_tokens == "batch") if hparams.domain_tokens else task.groups_are_domains
+        super().__init__(task, settings, Host(), network, clip=clip)
+        self.embedder, self._prompting = embedder, prompting
+        self.prompts = PackedPrompts(
+            clip.tokenizer, prompting.texts, sizes.num_domain_tokens, tower.context_length
         )
+        self.evaluation_batch = EVALUATION_BATCH  # Predictions may depend on it, so micro_batch must not.
+        self._domain_of = torch.tensor(task.domains)
         self._encoded: tuple[Tensor, Tensor] | None = None
 
-    @property
-    def evaluation_batch(self) -> int:
-        return EVALUATION_BATCH  # Predictions may depend on it, so micro_batch must not change it.
-
     def prepare(self, data: GroupedData) -> GroupedData:
-        data = embedded(data, self.clip, self.hparams)
+        data = super().prepare(data)
         table = data.train.source.inputs  # type: ignore[attr-defined]
         self.network.know_training_data(table, torch.from_numpy(data.train.rows))
         return data
 
     def forward(self, inputs: Inputs) -> Tensor:
         embeddings = self.clip.embed(inputs)
-        if self._uses_batch_mean:
-            return self.logits_of_one_domain(embeddings)
+        if self._prompting.uses_batch_mean:
+            return self._logits_of_one_domain(embeddings)
         return self._logits(embeddings, self._classes_for_training_data())[:, 0]
 
-    def logits_of_one_domain(self, embeddings: Tensor) -> Tensor:
+    def _logits_of_one_domain(self, embeddings: Tensor) -> Tensor:
         """With the prompts that these embeddings give."""
         shares = embeddings.new_full((1, len(embeddings)), 1 / len(embeddings))
         return self._logits(embeddings, self._classes(self.network(embeddings, shares)))[:, 0]
 
+    def measured_losses(self, inputs: Inputs, targets: Tensor) -> Tensor:
+        return F.cross_entropy(self._logits_of_one_domain(inputs), targets, reduction="none")
+
+    def measured_apart(self, positions: Rows, domains: Rows) -> list[Rows]:
+        return [positions[domains == domain] for domain in np.unique(domains)]
+
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
+        if inputs.ndim > 2:
+            warn_once("DPLCLIP got images, not cached embeddings. They must come from clip.preprocess.")
         embeddings = self.clip.embed(inputs)
         domains = self._domain_of[groups].unique(return_inverse=True)[1]
         members = F.one_hot(domains).T
@@ -67,7 +81,7 @@ class DomainPrompts(Trained):
 
         def losses(rows: Tensor) -> Tensor:
             """The step may ask for a slice. Its domains' tokens still come from the whole batch."""
-            if self.hparams.joint_logits:
+            if self._prompting.joint_logits:
                 logits = self._logits(
                     embeddings[rows], self._classes(self.network(embeddings, shares))
                 ).flatten(1)
@@ -83,7 +97,7 @@ class DomainPrompts(Trained):
         return result
 
     def _classes(self, tokens: Tensor) -> Tensor:
-        texts = self.prompts(self.clip.text_tower, tokens, recompute=self.hparams.text_checkpointing)
+        texts = self.prompts(self.clip.text_tower, tokens, recompute=self._prompting.recomputes)
         return F.normalize(texts, dim=-1)
 
     def _classes_for_training_data(self) -> Tensor:

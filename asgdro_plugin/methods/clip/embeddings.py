@@ -18,13 +18,12 @@ from torch import Tensor
 
 from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import Rows, Source, Split
-from asgdro_plugin.data.images import Transform
+from asgdro_plugin.data.inputs.decoding import Decoder, reading
+from asgdro_plugin.data.inputs.images import Transform
 from asgdro_plugin.data.loading import InOrder, load_batches
-from asgdro_plugin.data.pictures import Decoder, reading
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.clip.frozen import FrozenClip
-from asgdro_plugin.records.shard_store import KEY_BYTES, Row, ShardStore, cache_root
+from asgdro_plugin.records.shard_store import KEY_BYTES, Row, ShardStore
 
 BATCH_SIZE = 32
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
@@ -62,9 +61,8 @@ class _Pixels:
 
 
 class Embedder:
-    def __init__(self, clip: FrozenClip, hparams: Hparams) -> None:
-        self._clip, self._workers = clip, hparams.num_workers
-        root = cache_root(hparams.cache_dir)
+    def __init__(self, clip: FrozenClip, root: Path, workers: int | None) -> None:
+        self.clip, self._workers = clip, workers
         precision = str(next(clip.model.visual.parameters()).dtype).removeprefix("torch.")
         self._embeddings = ShardStore(root / "embeddings" / f"{clip.encoder_key}-{precision}")
         self._file_hashes = ShardStore(root / "files")
@@ -74,7 +72,7 @@ class Embedder:
         decoder = decoder or Decoder()
         entries = [_key(b"as a viewer" + key) for key in keys] if decoder.as_viewer else keys
         return self._embedded(
-            entries, _CheckedFiles(paths, keys, decoder, self._clip.preprocess), self._workers
+            entries, _CheckedFiles(paths, keys, decoder, self.clip.preprocess), self._workers
         )
 
     def of_tensors(self, images: Tensor) -> Tensor:
@@ -83,7 +81,7 @@ class Embedder:
             raise UserError(f"CLIP needs pictures, but the inputs have shape {tuple(images.shape[1:])}.")
         kind = f"{tuple(images.shape[1:])}{images.dtype}".encode()
         keys = [_key(kind + image.numpy().tobytes()) for image in images]
-        return self._embedded(keys, _Pixels(images, self._clip.preprocess_tensors), workers=0)
+        return self._embedded(keys, _Pixels(images, self.clip.preprocess_tensors), workers=0)
 
     def _content_keys(self, paths: Sequence[str]) -> list[bytes]:
         stamps = [_stamp(path) for path in paths]
@@ -121,7 +119,7 @@ class Embedder:
     def _encode(self, row_of: dict[bytes, int], source: Source, workers: int | None) -> dict[bytes, Row]:
         keys, unused = iter(row_of), torch.zeros(len(row_of))
         split = Split(source, np.fromiter(row_of.values(), np.int64), unused, unused)
-        order, device = InOrder(len(split), BATCH_SIZE), self._clip.identity.device
+        order, device = InOrder(len(split), BATCH_SIZE), self.clip.identity.device
         encoded: dict[bytes, Row] = {}
         unsaved: dict[bytes, Row] = {}
         saved_at = time.monotonic()
@@ -134,7 +132,7 @@ class Embedder:
                 for batch in load_batches(
                     split, order, order.numbers, seed=0, workers=workers, device=device
                 ):
-                    rows = {next(keys): row for row in self._clip.embed(batch.inputs).cpu().numpy()}
+                    rows = {next(keys): row for row in self.clip.embed(batch.inputs).cpu().numpy()}
                     encoded |= rows
                     unsaved |= rows
                     if time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES:

@@ -1,57 +1,70 @@
-"""What the CLIP methods ask of a data set: pictures, and words for its classes."""
+"""How CLIP's methods meet a data set: as embeddings for training, and as pictures otherwise."""
 
-import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from asgdro_plugin.data.grouped import GroupedData, Split, Task, TensorSource
-from asgdro_plugin.data.images import ImageFiles
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, TensorSource
+from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.methods.method import Method
 from asgdro_plugin.models.clip.frozen import FrozenClip
 
-log = logging.getLogger(__name__)
+
+class OnEmbeddings(Method):
+    clip: FrozenClip
+    embedder: Embedder
+
+    def prepare(self, data: GroupedData) -> GroupedData:
+        """The same splits over embeddings. The data set's own transforms and augmentation play no part."""
+        used = np.unique(np.concatenate([split.rows for split in (data.train, *data.evaluation.values())]))
+        pictures = data.train.source
+        if isinstance(pictures, ImageFiles):
+            found = self.embedder.of_files([pictures.paths[row] for row in used.tolist()], pictures.decoder)
+        elif isinstance(pictures, TensorSource):
+            found = self.embedder.of_tensors(pictures.load(used))
+        else:
+            raise UserError("CLIP's methods need a data set of pictures. Use ASGDRO.")
+        table = found
+        if len(used) <= used[-1]:  # Rows keep their numbers, by which WILDS scores them.
+            table = torch.zeros(int(used[-1]) + 1, found.shape[1])
+            table[used] = found
+        evaluation = {
+            name: replace(split, source=TensorSource(table)) for name, split in data.evaluation.items()
+        }
+        return replace(data, train=replace(data.train, source=TensorSource(table)), evaluation=evaluation)
+
+    def reading(self, source: Source) -> Source:
+        if isinstance(source, ImageFiles):
+            return replace(source, transform=self.clip.preprocess, opener=None)
+        return _Preprocessed(source, self.clip)
+
+    def frozen_part(self, inputs: Inputs) -> Tensor:
+        return self.clip.embed(inputs)
+
+    def as_evaluated(self) -> nn.Module:
+        return _FromPictures(self)
 
 
-def class_words(task: Task, hparams: Hparams) -> list[str]:
-    if task.is_text or task.is_regression:
-        raise UserError("CLIP's methods classify images, which this data set does not ask for. Use ASGDRO.")
-    names = hparams.class_names or task.class_names
-    if len(names) != len(task.class_names):
-        raise UserError(
-            f"class_names has {len(names)} names, but the data set has {len(task.class_names)} classes. "
-            "Give one for each, in the order of the labels."
-        )
-    if sorted(names) == sorted(task.class_names) and tuple(names) != task.class_names:
-        raise UserError(
-            f"class_names would mislabel the classes. Their order is: {', '.join(task.class_names)}."
-        )
-    if not hparams.class_names and all(name.isdigit() for name in names):
-        log.warning("The classes have numbers for names, and CLIP will look for those. Set class_names.")
-    return [" ".join(name.replace("_", " ").split()) for name in names]
+class _FromPictures(nn.Module):
+    """Its only layers are the image encoder's, so that no other is taken for a feature map."""
+
+    def __init__(self, method: OnEmbeddings) -> None:
+        super().__init__()
+        self.visual, self._logits = method.clip.model.visual, method.forward
+
+    def forward(self, images: Tensor) -> Any:
+        return self._logits(self.visual(images))
 
 
-def embedded(data: GroupedData, clip: FrozenClip, hparams: Hparams) -> GroupedData:
-    """The same splits over embeddings. The data set's own transforms and augmentation play no part."""
-    splits = [data.train, *data.evaluation.values()]
-    used = np.unique(np.concatenate([split.rows for split in splits]))
-    embedder, pictures = Embedder(clip, hparams), data.train.source
-    if isinstance(pictures, ImageFiles):
-        found = embedder.of_files([pictures.paths[row] for row in used.tolist()], pictures.decoder)
-    elif isinstance(pictures, TensorSource):
-        found = embedder.of_tensors(pictures.load(used))
-    else:
-        raise UserError("CLIP's methods need a data set of pictures. Use ASGDRO.")
-    table = found
-    if len(used) <= used[-1]:  # Rows keep their numbers, by which WILDS scores them.
-        table = torch.zeros(int(used[-1]) + 1, found.shape[1])
-        table[used] = found
+@dataclass(frozen=True)
+class _Preprocessed:
+    pictures: Source
+    clip: FrozenClip
 
-    def over_embeddings(split: Split) -> Split:
-        return replace(split, source=TensorSource(table))
-
-    evaluation = {name: over_embeddings(split) for name, split in data.evaluation.items()}
-    return replace(data, train=over_embeddings(data.train), evaluation=evaluation)
+    def load(self, rows: Rows) -> Tensor:
+        return self.clip.preprocess_tensors(self.pictures.load(rows))

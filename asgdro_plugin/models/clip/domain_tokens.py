@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.hparams import Hparams
+from asgdro_plugin.models.settings import PromptNetwork
 
 BATCHES_REMEMBERED = 200
 ROWS_AT_ONCE = 8192
@@ -19,7 +19,7 @@ class DomainTokens(nn.Module):
     train_mean: Tensor
     """The mean tokens of the training data, for predicting without regard to the batch."""
 
-    def __init__(self, embedding_size: int, token_width: int, hparams: Hparams) -> None:
+    def __init__(self, embedding_size: int, token_width: int, hparams: PromptNetwork) -> None:
         super().__init__()
         self._shape = (hparams.num_domain_tokens, token_width)
         sizes = [embedding_size, *[hparams.mlp_width] * (hparams.mlp_depth - 1)]

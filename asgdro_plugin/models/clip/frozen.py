@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torchvision.transforms import functional as image_ops
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.models.clip.loading import PREPROCESSING, load_open_clip
+from asgdro_plugin.models.settings import ClipModel
 
 
 class FrozenClip(nn.Module):
@@ -24,7 +24,7 @@ class FrozenClip(nn.Module):
     identity: Tensor
     model: Any
 
-    def __init__(self, hparams: Hparams) -> None:
+    def __init__(self, hparams: ClipModel) -> None:
         super().__init__()
         model, self.tokenizer, config = load_open_clip(hparams)
         vars(self)["model"] = model  # Not a submodule, so it stays in eval mode and out of state_dict.

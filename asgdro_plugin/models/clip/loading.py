@@ -11,8 +11,8 @@ import open_clip
 import torch
 
 from asgdro_plugin.errors import UserError, closest, match_name
-from asgdro_plugin.hparams import Hparams
 from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights
+from asgdro_plugin.models.settings import ClipModel
 
 CONFIG_FILE = "open_clip_config.json"
 PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
@@ -27,7 +27,7 @@ class _Source:
     file: Path | None = None
 
 
-def load_open_clip(hparams: Hparams) -> tuple[Any, Any, dict[str, Any]]:
+def load_open_clip(hparams: ClipModel) -> tuple[Any, Any, dict[str, Any]]:
     """The model in float32, its tokenizer and its configuration."""
     name = hparams.clip_backbone
     with loading_weights("clip_backbone", name):
@@ -130,7 +130,7 @@ def _require_causal_text(name: str, config: dict[str, Any]) -> None:
         )
 
 
-def _require_one_reading(source: _Source, hparams: Hparams) -> None:
+def _require_one_reading(source: _Source, hparams: ClipModel) -> None:
     """A bare file records neither activation nor preprocessing, and tags may differ in both."""
     tags = open_clip.list_pretrained_tags_by_model(source.architecture)
     published = [open_clip.get_pretrained_cfg(source.architecture, tag) for tag in tags]
@@ -143,7 +143,7 @@ def _require_one_reading(source: _Source, hparams: Hparams) -> None:
         )
 
 
-def _create(source: _Source, config: dict[str, Any], hparams: Hparams) -> Any:
+def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     published = open_clip.get_pretrained_cfg(source.architecture, source.tag) if source.tag else {}
     if hparams.pretrained and source.tag and not published:
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(source.architecture)) or "none"

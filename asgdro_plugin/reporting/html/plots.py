@@ -12,7 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from asgdro_plugin.methods.registry import METHODS
 from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import Record
 from asgdro_plugin.records.selection import validation_score
@@ -136,13 +135,8 @@ def _group_accuracies(
 
 
 def _sensitivity(runs: Sequence[Run], colours: dict[str, str]) -> Iterator[Plot]:
-    tried = [run for run in runs if "rho" in run.hparams and len(run.args["test_envs"]) <= 1]
-    # DomainBed records a sweep's rho for its baselines too.
-    tried = [
-        run
-        for run in tried
-        if (name := run.args["algorithm"]) in colours and name in METHODS and METHODS[name].perturbs
-    ]
+    scored = (run for run in runs if run.args["algorithm"] in colours and len(run.args["test_envs"]) <= 1)
+    tried = [run for run in scored if run.reads("rho")]
     if not tried:
         return
     axes, values = (

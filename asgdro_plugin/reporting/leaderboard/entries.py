@@ -1,6 +1,5 @@
 """Which runs go into a submission, and which rules of a standard submission they break."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,6 @@ from statistics import fmean
 
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.hparams import INCIDENTAL_HPARAMS
 from asgdro_plugin.records.selection import selected_record, validation_score
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
 from asgdro_plugin.reporting.runs import Run, grouped, load_runs
@@ -74,12 +72,6 @@ def _why_ineligible(run: Run) -> str | None:
     return None
 
 
-def _configuration(run: Run) -> str:
-    hparams = {name: value for name, value in run.hparams.items() if name not in INCIDENTAL_HPARAMS}
-    flags = [run.args.get(name) for name in ("groupby", "steps", "checkpoint_freq")]
-    return json.dumps([hparams, flags], sort_keys=True)
-
-
 def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
     """The configuration with the most replicates, then the best mean validation score. Others fill gaps."""
 
@@ -87,7 +79,9 @@ def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
         return len(same), fmean(validation_score(selected_record(run.records)) for run in same)
 
     chosen: dict[str, Run] = {}
-    for same in sorted(grouped(runs, _configuration).values(), key=merit, reverse=True):
+    for same in sorted(
+        grouped(runs, lambda run: run.identity.configuration).values(), key=merit, reverse=True
+    ):
         for replicate, (run, *twins) in grouped(same, _replicate).items():
             if twins:
                 raise UserError(
@@ -101,7 +95,7 @@ def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
 def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
     if missing := [replicate for replicate in replicates_of(recipe) if replicate not in chosen]:
         yield f"{recipe.name}: it needs {recipe.replicates} replicates, and lacks {', '.join(missing)}."
-    configurations = grouped(chosen.values(), _configuration)
+    configurations = grouped(chosen.values(), lambda run: run.identity.configuration)
     usual = max(configurations.values(), key=len)
     copies = grouped(chosen.values(), lambda run: run.folder.identity().get("data"))
     usual_copy = max(copies.values(), key=len)

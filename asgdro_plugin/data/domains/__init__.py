@@ -1,0 +1,1 @@
+"""Data sets of domains, under DomainBed's protocol."""

@@ -1,0 +1,61 @@
+"""DomainBed's image sets, and our embedded one."""
+
+from asgdro_plugin.data.spec import DatasetSpec, DomainScoring
+from asgdro_plugin.hparams import Choice, fixed, one_of, power_of_ten, power_of_two
+
+# The spaces are DomainBed's, so that the same flags give the same draws.
+_ANY_DOMAINS = {
+    **fixed(data_augmentation=True, class_balanced=False, nonlinear_classifier=False, freeze_bn=False),
+    "resnet_dropout": one_of(0.0, 0.0, 0.1, 0.5),
+}
+_SMALL_IMAGES = {
+    **_ANY_DOMAINS,
+    "lr": power_of_ten(1e-3, -4.5, -2.5),
+    "weight_decay": Choice(0.0),
+    "batch_size": power_of_two(64, 3, 9),
+}
+_LARGE_IMAGES = {
+    **_ANY_DOMAINS,
+    **fixed(resnet18=False, resnet50_augmix=True),
+    "lr": power_of_ten(5e-5, -5, -3.5),
+    "weight_decay": power_of_ten(0.0, -6, -2),
+    "batch_size": power_of_two(32, 3, 5.5),
+}
+
+
+def _image_domains(
+    name: str, folder: str, environments: str, freq: int = 300, **space: Choice
+) -> DatasetSpec:
+    return DatasetSpec(
+        name,
+        "asgdro_plugin.data.domains.folders:load",
+        {**_LARGE_IMAGES, **space},
+        environments=tuple(environments.split()),
+        folder=folder,
+        checker="asgdro_plugin.data.domains.layout:locate",
+        checkpoint_freq=freq,
+        settings=DomainScoring,
+    )
+
+
+SPECS = [
+    DatasetSpec(
+        "DebugDigits",
+        "asgdro_plugin.data.benchmarks.digits:load_rotated",
+        {**_SMALL_IMAGES, "backbone": Choice("small_cnn")},
+        environments=("0", "15", "30"),
+        steps=301,
+        settings=DomainScoring,
+    ),
+    _image_domains("VLCS", "VLCS", "C L S V"),
+    _image_domains("PACS", "PACS", "A C P S"),
+    _image_domains("OfficeHome", "office_home", "A C P R"),
+    _image_domains("TerraIncognita", "terra_incognita", "L100 L38 L43 L46"),
+    _image_domains(
+        "DomainNet",
+        "domain_net",
+        "clip info paint quick real sketch",
+        1000,
+        batch_size=power_of_two(32, 3, 5),
+    ),
+]

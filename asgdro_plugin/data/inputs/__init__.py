@@ -1,0 +1,1 @@
+"""What an input is. Each kind reads, batches and preprocesses its own."""

@@ -1,0 +1,123 @@
+"""Finding and decoding image files. It needs no torch."""
+
+import io
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from asgdro_plugin.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")  # torchvision's
+MORE_IMAGE_SUFFIXES = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".avif")
+OTHER_PICTURE_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".dcm")
+
+
+class BadImage(UserError):
+    """Its arguments are the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return ". ".join(self.args)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def images_under(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
+    """In the order of torchvision's ``ImageFolder``, on which the host's splits depend."""
+    listing = []
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children[:] = [child for child in children if not is_hidden(child)]
+        listing.append((parent, sorted(names)))
+    for parent, names in sorted(listing):
+        for name in names:
+            if name.lower().endswith(suffixes) and not is_hidden(name):
+                yield f"{parent}{os.sep}{name}"
+        if unread := [name for name in names if name.lower().endswith(OTHER_PICTURE_SUFFIXES)]:
+            log.warning(
+                "%d file(s) in %s, such as %s, are left out. Convert them to JPEG.",
+                len(unread),
+                parent,
+                unread[0],
+            )
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Name the file in any error. One that is cut off loads as far as it goes, as in DomainBed."""
+    before = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, None  # `Decoder` has the limit.
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = (
+            "it is empty, damaged or no image"
+            if isinstance(error, UnidentifiedImageError)
+            else first_line(error)
+        )
+        raise BadImage(f"Cannot read the image {path} ({reason})", "Replace or remove it.") from None
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = before
+
+
+def is_cut_off(content: bytes) -> bool:
+    """For a picture that `Decoder` accepts."""
+    with reading(""):
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
+        try:
+            Image.open(io.BytesIO(content)).load()
+        except (OSError, SyntaxError):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Decoder:
+    as_viewer: bool = False
+    """False is the benchmarks' plain conversion to RGB, which their published figures rest on."""
+    max_megapixels: float = 200
+
+    def __call__(self, path: str | Image.Image, content: bytes | None = None) -> Image.Image:
+        if isinstance(path, Image.Image):
+            return as_a_viewer_shows(path)
+        with reading(path), Image.open(path if content is None else io.BytesIO(content)) as image:
+            if image.width * image.height > self.max_megapixels * 1e6:
+                raise BadImage(
+                    f"{path} is {image.width} × {image.height}, over {self.max_megapixels:g} megapixels",
+                    "Shrink it, or raise the hyperparameter max_megapixels.",
+                )
+            return as_a_viewer_shows(image) if self.as_viewer else image.convert("RGB")
+
+
+def as_a_viewer_shows(image: Image.Image) -> Image.Image:
+    """Upright, in 8-bit RGB, and on white where it is transparent."""
+    is_png = image.format == "PNG"
+    image = ImageOps.exif_transpose(image) or image
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.
+        levels, clear = np.nan_to_num(np.asarray(image, np.float32)), image.info.get("transparency")
+        # 16-bit files have a fixed range. For wider ones, take the usual range that holds the values.
+        ranges = (65535,) if ";16" in image.mode or is_png else (1, 255, 65535, levels.max())
+        white = next(top for top in ranges if levels.max() <= top)
+        grey = np.where(levels == clear, 255, levels * (255 / white))
+        image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a broken profile too.
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+            image = (
+                ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
+                or image
+            )
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

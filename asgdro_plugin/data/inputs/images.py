@@ -1,0 +1,133 @@
+"""Images: from files, from PIL pictures, or held in memory."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+from pydantic import PositiveFloat
+
+from asgdro_plugin import progress
+from asgdro_plugin.data.census import Census, some_of
+from asgdro_plugin.data.grouped import Rows, Sources, Task
+from asgdro_plugin.data.inputs.decoding import (
+    MORE_IMAGE_SUFFIXES,
+    BadImage,
+    Decoder,
+    images_under,
+    is_cut_off,
+    reading,
+)
+from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Settings, fixed, option, power_of_ten
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Transform = Callable[[Image.Image], "Tensor"]
+DEFAULT_IMAGE_SIZE = 224
+ARRAYS = "none"
+"""The preprocessing of maps that are no pictures, such as poverty's eight channels."""
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    paths: Sequence[Any]
+    transform: Transform
+    decoder: Decoder
+    opener: Callable[[int], Image.Image] | None = None
+    """Opens a row's picture, where the data set has its own way."""
+
+    def picture(self, row: int) -> Image.Image:
+        if self.opener is None:
+            return self.decoder(self.paths[row])
+        with reading(self.paths[row]), self.opener(row) as image:
+            return image.convert("RGB")
+
+    def load(self, rows: Rows) -> "Tensor":
+        import torch
+
+        return torch.stack([self.transform(self.picture(row)) for row in rows.tolist()])
+
+
+class Augmenting(Settings):
+    data_augmentation: bool = option(True, "Random changes to the training images")
+
+
+class Images(InputKind, Augmenting):
+    max_megapixels: PositiveFloat = option(200, "The limit on an image's size", affects_results=False)
+
+    column = "path"
+    preprocessings = (None, ARRAYS, "own", "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
+    network = "asgdro_plugin.models.networks:image_classifier"
+    table_defaults = {
+        **fixed(backbone="resnet18.a1_in1k", image_size=224, optimizer="adamw", weight_decay=0.01),
+        **fixed(scheduler="cosine", warmup_steps=10, batch_size=32, epochs=10),
+        "lr": power_of_ten(2e-3, -4, -2.5),  # These weights fine-tune slowly at usual rates.
+    }
+    table_min_steps = 300
+
+    def sources(
+        self, examples: Sequence[str], preprocessing: str = "own", opener: Callable[[int], Any] | None = None
+    ) -> Sources:
+        from asgdro_plugin.data.inputs.transforms import image_transform
+
+        size = self.image_size or DEFAULT_IMAGE_SIZE
+        decoder = Decoder(preprocessing == "own", self.max_megapixels)
+        plain, augmented = (
+            ImageFiles(examples, image_transform(preprocessing, size, augment=augment), decoder, opener)
+            for augment in (False, self.data_augmentation)
+        )
+        return Sources(plain, augmented, (3, size, size), preprocessing)
+
+    def for_prediction(self, examples: Sequence[Any], task: Task) -> ImageFiles:
+        from asgdro_plugin.data.inputs.transforms import image_transform
+
+        if task.preprocessing == ARRAYS:
+            raise UserError("This run's inputs are no image files. Use asgdro_plugin.load_run on tensors.")
+        if not examples or not all(isinstance(x, str | os.PathLike | Image.Image) for x in examples):
+            raise UserError("Pass one or more image files or PIL pictures.")
+        transform = image_transform(task.preprocessing or "unit", task.input_shape[-1], augment=False)
+        return ImageFiles(examples, transform, Decoder(True, self.max_megapixels))
+
+    def listed_in(self, path: Path) -> list[str]:
+        return list(images_under(path, MORE_IMAGE_SUFFIXES)) if path.is_dir() else [str(path)]
+
+    def from_cells(self, cells: list[str], table: Path) -> list[str]:
+        folder = str(table.parent)  # Paths are slow by the million. Windows writes backslashes.
+        return [os.path.join(folder, cell.replace("\\", "/")) for cell in cells]  # noqa: PTH118
+
+    def first_missing(self, examples: Sequence[str]) -> int | None:
+        return next((row for row, file in enumerate(examples) if not os.path.isfile(file)), None)  # noqa: PTH113
+
+    def repeats(self, census: Census) -> Iterator[str]:
+        return census.shared_by_splits("Files", map(os.path.normpath, census.inputs), str)
+
+    def flaws(self, census: Census) -> Iterator[str]:
+        problems, contents, cut_off = [], [], []
+        first_name: dict[bytes, str] = {}
+        with progress.task("Reading images", len(census.inputs)) as advance:
+            for row, path in enumerate(census.inputs):
+                key: object = row
+                try:
+                    with reading(path):
+                        content = Path(path).read_bytes()
+                    Decoder(True, self.max_megapixels)(path, content)
+                    cut_off += [path] * is_cut_off(content)
+                    digest = hashlib.sha256(content).digest()
+                    is_same_file = first_name.get(digest) == path  # `repeats` names those.
+                    first_name.setdefault(digest, path)
+                    key = row if is_same_file else digest
+                except BadImage as error:
+                    problems.append(error.args[0])
+                contents.append(key)
+                advance(1)
+        if cut_off:
+            yield f"{len(cut_off):,} file(s) are cut off, and load only in part: {some_of(cut_off)}."
+        if problems:
+            yield f"{len(problems):,} unreadable file(s), any of which would stop a run: {some_of(problems)}."
+        yield from census.shared_by_splits("Copies of one picture", contents, str)

@@ -1,0 +1,12 @@
+"""Every kind of input."""
+
+from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.data.inputs.images import Images
+from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.data.inputs.texts import Texts
+
+KINDS: tuple[type[InputKind], ...] = (Images, Texts)
+
+
+def kind_of(task: Task) -> type[InputKind]:
+    return next(kind for kind in KINDS if task.preprocessing in kind.preprocessings)

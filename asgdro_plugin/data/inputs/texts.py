@@ -1,0 +1,73 @@
+"""Texts, tokenised when drawn and padded to the longest in their batch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from asgdro_plugin.data.census import Census
+from asgdro_plugin.data.grouped import Inputs, Rows, Source, Sources, Task
+from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import fixed, option, power_of_ten
+from asgdro_plugin.hub import import_transformers, loading_weights
+
+TEXT, TOKENISED_PAIRS = "text", "text_pairs"
+
+
+class Texts(InputKind):
+    max_token_length: int = option(512, "Longer texts are cut", ge=3)
+
+    column = "text"
+    preprocessings = (TEXT, TOKENISED_PAIRS)
+    network = "asgdro_plugin.models.text:TextClassifier"
+    table_defaults = {
+        **fixed(backbone="distilbert/distilbert-base-uncased", max_token_length=256, optimizer="adamw"),
+        **fixed(weight_decay=0.01, scheduler="linear", max_grad_norm=1.0, batch_size=16, epochs=3),
+        "lr": power_of_ten(3e-5, -5, -4),
+    }
+    table_min_steps = 100
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Loaded on first use, since counting examples needs none."""
+        name = str(Path(self.backbone or "").expanduser())
+        with loading_weights("text backbone", name):
+            tokenizers = import_transformers().AutoTokenizer
+            tokenizer = tokenizers.from_pretrained(name, local_files_only=not self.pretrained)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # Every word would be "unknown".
+            raise UserError(f"The text backbone {name!r} has no vocabulary. Save its tokenizer beside it.")
+        if tokenizer.pad_token is None:
+            raise UserError(f"The text backbone {name!r} has no padding token. Use an encoder such as BERT.")
+        return tokenizer
+
+    def sources(self, examples: Sequence[Any]) -> Sources:
+        source = _Tokens(examples, self)
+        return Sources(source, source, (), TEXT)
+
+    def for_prediction(self, examples: Sequence[Any], task: Task) -> Source:
+        if task.preprocessing == TOKENISED_PAIRS:
+            raise UserError("This run's inputs are no single texts. Use asgdro_plugin.load_run on tensors.")
+        if not examples or not all(isinstance(text, str) for text in examples):
+            raise UserError("Pass one or more texts.")
+        return _Tokens(examples, self)
+
+    def listed_in(self, path: Path) -> list[str]:
+        raise UserError(f"This run classifies text, and {path} is no table. Give one with a column of texts.")
+
+    def repeats(self, census: Census) -> Iterator[str]:
+        return census.shared_by_splits("Texts", census.inputs, lambda text: repr(text[:40]))
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    texts: Sequence[Any]
+    kind: Texts
+
+    def load(self, rows: Rows) -> Inputs:
+        # pandas reads an empty comment as NaN.
+        texts = [text if isinstance(text := self.texts[row], str) else "" for row in rows]
+        tokenizer = self.kind.tokenizer
+        longest = min(self.kind.max_token_length, tokenizer.model_max_length)
+        return dict(tokenizer(texts, padding=True, truncation=True, max_length=longest, return_tensors="pt"))

@@ -1,0 +1,80 @@
+"""An algorithm: its hyperparameters, and the hooks that say how it trains.
+
+It holds no state and imports torch only inside hooks, so plans and reports can read it.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from asgdro_plugin.data.grouped import GroupedData, Task
+from asgdro_plugin.data.samplers import Sampling
+from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Space, fixed
+from asgdro_plugin.methods.schedule import Pacing, Schedule, Stage
+from asgdro_plugin.methods.stepping import Stepping
+
+if TYPE_CHECKING:
+    from asgdro_plugin.methods.host import Host
+    from asgdro_plugin.methods.method import Method
+
+
+class Algorithm(Stepping, Sampling, Pacing):
+    defaults: ClassVar[Space] = {}
+    """Other defaults and draws for inherited hyperparameters."""
+    heavy_module: ClassVar[str] = "asgdro_plugin.methods.classifier"
+    """What ``build`` imports. A sweep does that once for all its jobs."""
+
+    @classmethod
+    def space(cls, dataset: DatasetSpec | None = None) -> Space:
+        """From weakest to strongest: the fields, the data set, then each ancestor's own and its recipe."""
+        space = cls.recorded()
+        if dataset:
+            space |= {**cls.suited_to(dataset), **dataset.settings.recorded(), **dataset.space}
+        for ancestor in reversed(cls.__mro__):
+            space |= vars(ancestor).get("defaults", {})
+            space |= dataset.algorithm_spaces.get(ancestor.__name__, {}) if dataset else {}
+        return space
+
+    @classmethod
+    def suited_to(cls, dataset: DatasetSpec) -> Space:
+        """Defaults that follow from the kind of data set."""
+        return {} if dataset.environments else fixed(sampler=cls.usual_sampler)
+
+    @classmethod
+    def space_in_domainbed(cls) -> Space:
+        return cls.space()
+
+    @classmethod
+    def check_runs_in(cls, host: str) -> None:
+        if cls.stages is not Algorithm.stages:
+            raise UserError(
+                f"{cls.__name__} sets its own batches or learning rates, which {host} does not allow. "
+                "Use `asgdro train`."
+            )
+
+    @classmethod
+    def gains_from_search(cls) -> bool:
+        return True
+
+    @abstractmethod
+    def build(self, task: Task, host: Host | None = None) -> Method:
+        """The model and its step. Every module that training will need is made here."""
+
+    def rebuild(self, task: Task) -> Method:
+        """The method that a stored run's weights fit."""
+        return self.build(task)
+
+    def schedule(self, usual: Schedule) -> Schedule:
+        """The run's length and evaluations, given those that the user and the data set ask for."""
+        return usual
+
+    def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
+        """Code after a ``yield`` runs once that stage has trained, and after the last it precedes scoring."""
+        yield Stage(
+            schedule.steps, self.build_sampler(data, seed), partial(self.scheduled, self.lr, schedule)
+        )

@@ -1,0 +1,134 @@
+"""Zero-shot CLIP, and DPLCLIP (Zhang et al., arXiv 2111.12853) trained by ERM, GroupDRO or ASGDRO."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Literal
+
+from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.data.inputs.images import Images
+from asgdro_plugin.data.inputs.registry import kind_of
+from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import Space, fixed, one_of, option, power_of_ten
+from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.registry import register_algorithm
+from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.methods.stepping import Perturbing, Reweighting
+from asgdro_plugin.models.settings import ClipModel, PromptNetwork
+from asgdro_plugin.records.shard_store import Caching
+
+if TYPE_CHECKING:
+    from asgdro_plugin.methods.clip.embeddings import Embedder
+    from asgdro_plugin.methods.host import Host
+    from asgdro_plugin.methods.method import Method
+
+log = logging.getLogger(__name__)
+USES_CLIP = "uses_clip"
+"""Tells a data set of DomainBed's to yield embeddings. A sweep may give clip_backbone to any algorithm."""
+
+
+class OnClip(Algorithm, ClipModel, Caching):
+    class_names: list[str] | None = option(None, "Words for the classes, in the order of the labels")
+
+    defaults = fixed(pretrained=True)
+    heavy_module = "asgdro_plugin.methods.clip.dplclip"
+
+    @classmethod
+    def space_in_domainbed(cls) -> Space:
+        return {**cls.space(), **fixed(data_augmentation=False, **{USES_CLIP: True})}
+
+    @classmethod
+    def check_runs_in(cls, host: str) -> None:
+        if host != "DomainBed":
+            raise UserError(f"{cls.__name__} cannot train the model of {host}. Use `asgdro train`.")
+        super().check_runs_in(host)
+
+    def embedder(self, device: str = "cpu") -> Embedder:
+        from asgdro_plugin.methods.clip.embeddings import Embedder
+        from asgdro_plugin.models.clip.frozen import FrozenClip
+
+        return Embedder(FrozenClip(self).to(device), self.cache_root(), self.num_workers)
+
+    def class_words(self, task: Task) -> list[str]:
+        if kind_of(task) is not Images or task.is_regression:
+            raise UserError(
+                "CLIP's methods classify images, which this data set does not ask for. Use ASGDRO."
+            )
+        names = self.class_names or task.class_names
+        if len(names) != len(task.class_names):
+            raise UserError(
+                f"class_names has {len(names)} names, but the data set has {len(task.class_names)} classes. "
+                "Give one for each, in the order of the labels."
+            )
+        if sorted(names) == sorted(task.class_names) and tuple(names) != task.class_names:
+            raise UserError(
+                f"class_names would mislabel the classes. Their order is: {', '.join(task.class_names)}."
+            )
+        if not self.class_names and all(name.isdigit() for name in names):
+            log.warning("The classes have numbers for names, and CLIP will look for those. Set class_names.")
+        return [" ".join(name.replace("_", " ").split()) for name in names]
+
+
+@register_algorithm
+class CLIP(OnClip):
+    @classmethod
+    def gains_from_search(cls) -> bool:
+        return False
+
+    def schedule(self, usual: Schedule) -> Schedule:
+        return Schedule(1, usual.steps_per_epoch, 1)
+
+    def build(self, task: Task, host: Host | None = None) -> Method:
+        from asgdro_plugin.methods.clip.zero_shot import ZeroShot
+
+        texts = [f"a photo of a {name}" for name in self.class_words(task)]
+        return ZeroShot(task, self, self.embedder(), texts)
+
+
+@register_algorithm
+class DPLCLIP(OnClip, PromptNetwork):
+    sentence_prompt: bool = option(False, 'Puts "a photo of a" before the name')
+    joint_logits: bool = option(False, "The original code's loss")
+    domain_tokens: Literal["batch", "train_mean"] | None = option(
+        None, "Which mean makes a prediction's prompt"
+    )
+    text_checkpointing: bool | None = option(
+        None, "Recomputes activations to save memory", affects_results=False
+    )
+
+    defaults = {
+        **fixed(optimizer="sgd", weight_decay=0.0),
+        "lr": power_of_ten(1e-3, -4.5, -2.5),
+        "momentum": one_of(0.1, 0.0, 0.1, 0.2),
+    }
+
+    @classmethod
+    def suited_to(cls, dataset: DatasetSpec) -> Space:
+        return {
+            **super().suited_to(dataset),
+            **fixed(domain_tokens="batch" if dataset.environments else "train_mean"),
+        }
+
+    def build(self, task: Task, host: Host | None = None) -> Method:
+        from asgdro_plugin.methods.clip.dplclip import DomainPrompts, Prompting
+
+        opening = "a photo of a " if self.sentence_prompt else ""
+        texts = [f"{opening}{name}." for name in self.class_words(task)]
+        uses_batch_mean = self.domain_tokens == "batch" if self.domain_tokens else task.groups_are_domains
+        prompting = Prompting(self, texts, uses_batch_mean, self.joint_logits, self.text_checkpointing)
+        return DomainPrompts(task, self, self.embedder(), prompting)
+
+    def rebuild(self, task: Task) -> Method:
+        """A prediction must not depend on which other examples are passed with it."""
+        return self.model_copy(update={"domain_tokens": "train_mean"}).build(task)
+
+
+@register_algorithm
+class DPLCLIP_GroupDRO(Reweighting, DPLCLIP):
+    defaults = {"groupdro_eta": power_of_ten(1e-3, -4, -2)}
+
+
+@register_algorithm
+class DPLCLIP_ASGDRO(Perturbing, DPLCLIP_GroupDRO):
+    defaults = {"rho": one_of(0.05, 0.05, 0.5, 1.0, 5.0)}

@@ -1,0 +1,25 @@
+"""Training in half precision."""
+
+import torch
+
+from asgdro_plugin.core.batch import LossFunction
+from asgdro_plugin.errors import UserError, first_line
+
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def in_precision(losses: LossFunction, precision: str, device: torch.device) -> LossFunction:
+    """Only the forward pass is cast. Parameters, ε and the optimiser's state stay in float32."""
+    if precision not in HALF_TYPES:
+        return losses
+    try:
+        autocast = torch.autocast(device.type, HALF_TYPES[precision])
+    except RuntimeError as error:
+        raise UserError(f"{device} cannot compute in {precision} ({first_line(error)}). Use fp32.") from None
+    cast: LossFunction = autocast(losses)
+    return cast
+
+
+def loss_scaler(precision: str, device: torch.device) -> torch.amp.GradScaler | None:
+    """Small gradients vanish in fp16 unless the loss is scaled. bf16 has the range of float32."""
+    return torch.amp.GradScaler(device.type) if precision == "fp16" else None

@@ -1,0 +1,32 @@
+"""The hyperparameters of the networks. They need no torch, so a plan can check them."""
+
+from pydantic import PositiveInt
+
+from asgdro_plugin.hparams import Choice, hparam, one_of, option
+from asgdro_plugin.hub import Backbone, Pretrained
+
+
+class Network(Backbone):
+    freeze_bn: bool = option(False, "Keeps batch norm's statistics fixed")
+    resnet_dropout: float = option(
+        0.0, "Dropout on the features of any backbone", ge=0, lt=1, known_as=["dropout"]
+    )
+    nonlinear_classifier: bool = option(False, "A three-layer head")
+    resnet50_augmix: bool = option(
+        True, "DomainBed's switch for AugMix weights", only_if=("backbone", [None])
+    )
+    resnet18: bool = option(False, "DomainBed's switch for a ResNet-18", only_if=("backbone", [None]))
+
+
+class ClipModel(Pretrained):
+    clip_backbone: str = option(
+        "ViT-B-16", "Which CLIP", choice=Choice("ViT-B-16"), is_tuned=False, may_be_path=True
+    )
+    clip_quick_gelu: bool | None = option(None, "Overrides the activation that the weights need")
+
+
+class PromptNetwork(ClipModel):
+    num_domain_tokens: PositiveInt = hparam(one_of(16, 2, 4, 8, 16), "The tokens that describe a domain")
+    mlp_depth: int = hparam(3, "The layers of the network that makes them", ge=2)
+    mlp_width: PositiveInt = hparam(one_of(512, 256, 512), "Its width")
+    mlp_dropout: float = hparam(one_of(0.1, 0.0, 0.1), "Its dropout", ge=0, lt=1)

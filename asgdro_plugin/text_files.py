@@ -1,0 +1,24 @@
+"""Reading a text file that a user saved."""
+
+import json
+from pathlib import Path
+
+from bs4 import UnicodeDammit
+
+from asgdro_plugin.errors import UserError, warn_once
+
+LEGACY = "windows-1252"
+
+
+def read_text(path: Path) -> str:
+    """With plain line ends. Encodings are tried in order: a statistical guess may garble valid UTF-8."""
+    content = path.read_bytes()
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), LEGACY])
+    if content and not str(decoded.original_encoding).startswith(("utf", LEGACY)):
+        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if decoded.original_encoding == LEGACY:
+        warn_once(
+            f"{path} is not UTF-8 throughout, so all of it is read as Windows-1252. "
+            "If that is wrong, save it as UTF-8."
+        )
+    return (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,84 @@
+"""Reading a run back: its model, and the data that it was trained on."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+
+from asgdro_plugin.data.grouped import GroupedData, Task
+from asgdro_plugin.data.registry import DATASETS, find_dataset
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.methods.method import Method
+from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights
+from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.registry import NAME
+from asgdro_plugin.training.job import Job
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    file: Path
+    args: dict[str, Any]
+    hparams: dict[str, Any]
+    step: int
+    method: Method
+    """On the CPU, in eval mode."""
+
+    def data(self, data_dir: Path | None = None, dataset: str | None = None) -> GroupedData:
+        """Without augmentation. The arguments say where the data is, if it has moved."""
+        job = stored_job(self.args, self.file, data_dir, dataset)
+        if NAME.fullmatch(self.args["dataset"]):
+            spec = DATASETS.find(job.dataset, needed_by=self.file)
+        elif dataset or Path(job.dataset).exists():
+            spec = find_dataset(job.dataset, job)
+        else:
+            raise UserError(
+                f"{self.file} was trained on {job.dataset}, which is gone. Give its new path with --dataset."
+            )
+        data = spec.load(job.request({**self.hparams, "data_augmentation": False}))
+        fingerprint = RunFolder(self.file.parent).data_fingerprint()
+        if (
+            fingerprint not in (None, data.fingerprint())
+            or data.task.group_sizes != self.method.task.group_sizes
+        ):
+            raise other_data(self.file, job)
+        return data
+
+
+def read_run(path: Path, checkpoint: str) -> StoredRun:
+    saved = load_checkpoint(file := RunFolder(path).model_file(checkpoint))
+    if not {"task", "model", "args", "hparams"} <= saved.keys():
+        raise UserError(f"{file} is not a model that `asgdro train` saved. Give the run's folder.")
+    algorithm = ALGORITHMS.find(saved["args"]["algorithm"], needed_by=file).of(saved["hparams"])
+    with torch.random.fork_rng(devices=[]):
+        method = algorithm.rebuild(Task(**saved["task"]))
+    load_weights(method, saved["model"], file)
+    return StoredRun(file, saved["args"], saved["hparams"], saved["step"], method.eval())
+
+
+def stored_job(args: Mapping[str, Any], file: Path, data_dir: Path | None, dataset: str | None) -> Job:
+    flags = {name: value for name, value in args.items() if name in Job.__dataclass_fields__}
+    if dataset and NAME.fullmatch(args["dataset"]):
+        log.warning("%s was trained on %s, so --dataset does not apply to it.", file, args["dataset"])
+    elif dataset:
+        flags["dataset"] = dataset
+    if data_dir:
+        flags["data_dir"] = data_dir.expanduser()
+    try:
+        return TypeAdapter(Job).validate_python({**flags, "output_dir": file.parent, "download": False})
+    except ValidationError as error:
+        raise UserError(f"The settings in {file} are damaged ({first_line(error)}). Restore it.") from None
+
+
+def other_data(file: Path, job: Job) -> UserError:
+    return UserError(
+        f"The data in {job.data_dir or job.dataset} is not what {file} was trained on: its examples, labels "
+        "or groups differ. Name the right copy with --data_dir, or with --dataset for your own data."
+    )
