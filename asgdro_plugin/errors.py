@@ -1,7 +1,8 @@
-"""How a command ends early: a user's mistake, with the wording of "did you mean", or a signal."""
+"""What a user is told on standard error: mistakes, warnings, and that a signal ended a command."""
 
 import logging
 import signal
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache
@@ -22,6 +23,27 @@ class Interrupted(KeyboardInterrupt):
 
 class UserError(ValueError):
     """A mistake that the user can put right. The message gives its cause and remedy."""
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, because a progress display swaps it to keep its bars intact."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "asgdro: warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_messages(level: int, *, unless_shown: bool = False) -> None:
+    log = logging.getLogger("asgdro_plugin")
+    if not (unless_shown and log.handlers):
+        log.handlers, log.propagate = [_StandardError(level)], False
+        log.setLevel(logging.INFO)
+
+
+def check_least(flags: object, **least: int) -> None:
+    for name, bound in least.items():
+        if (value := getattr(flags, name)) is not None and value < bound:
+            raise UserError(f"--{name} is {value}. Give {bound} or more.")
 
 
 @cache

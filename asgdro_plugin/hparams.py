@@ -86,9 +86,7 @@ class Settings(BaseModel):
     def inert(self) -> set[str]:
         """Names that other settings leave without effect."""
         conditions = {name: self.traits(name).only_if for name in self.names()}
-        return {
-            name for name, needs in conditions.items() if needs and getattr(self, needs[0]) not in needs[1]
-        }
+        return {n for n, needs in conditions.items() if needs and getattr(self, needs[0]) not in needs[1]}
 
     @field_validator("*", mode="before")
     @classmethod

@@ -23,15 +23,9 @@ class Backbone(Pretrained):
     """Both the model and the reading of its inputs depend on these."""
 
     backbone: str | None = option(
-        None,
-        "The network, by name or path",
-        known_as=("model", "vit", "dinov2"),
-        is_tuned=False,
-        may_be_path=True,
+        None, "The network", known_as=("model", "vit", "dinov2"), is_tuned=False, may_be_path=True
     )
-    image_size: PositiveInt | None = option(
-        None, "The side of the square that the model sees", is_tuned=False
-    )
+    image_size: PositiveInt | None = option(None, "The side of the square that it sees", is_tuned=False)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from inspect import isfunction
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from asgdro_plugin.errors import UserError, first_line, unknown_name
+from asgdro_plugin.errors import UserError, first_line, unknown_name, warn_once
 from asgdro_plugin.seeding import seed_hash
 
 Entry = TypeVar("Entry")
@@ -74,6 +74,12 @@ class Registry(Generic[Entry]):
         raise UserError(
             f"{cause if needed_by else unknown_name(self._kind, name, self._entries)} {plugin_remedy()}"
         )
+
+
+def warn_of_broken_plugins() -> None:
+    """For commands that train: one of them may have tried to take the algorithm's name."""
+    for failure in load_plugins():
+        warn_once(failure)
 
 
 def plugin_remedy() -> str:

@@ -17,14 +17,8 @@ def job_seed(dataset: str, algorithm: str, test_envs: list[int], hparams_seed: i
 
 
 def has_sweep_seed(args: Mapping[str, Any]) -> bool:
-    job = (
-        args["dataset"],
-        args["algorithm"],
-        list(args["test_envs"]),
-        args["hparams_seed"],
-        args["trial_seed"],
-    )
-    return bool(args["seed"] == job_seed(*job))
+    job = args["dataset"], args["algorithm"], list(args["test_envs"])
+    return bool(args["seed"] == job_seed(*job, args["hparams_seed"], args["trial_seed"]))
 
 
 def replicate_number(args: Mapping[str, Any]) -> int:

@@ -91,6 +91,32 @@ def cache_dir(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_plugins(monkeypatch):
+    """What a test registers is gone after it."""
+    from asgdro_plugin import registry
+    from asgdro_plugin.data.registry import DATASETS
+    from asgdro_plugin.methods.registry import ALGORITHMS
+
+    monkeypatch.delenv("ASGDRO_PLUGINS", raising=False)
+    monkeypatch.setattr(registry, "_failures", {})
+    for table in (ALGORITHMS, DATASETS):
+        monkeypatch.setattr(table, "_entries", table.built_in())
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Writes a plugin's file and adds it to ASGDRO_PLUGINS."""
+
+    def add(source):
+        file = tmp_path / f"plugin{len(list(tmp_path.glob('plugin*.py')))}.py"
+        file.write_text(source)
+        monkeypatch.setenv("ASGDRO_PLUGINS", str(file), prepend=os.pathsep)
+        return file
+
+    return add
+
+
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
     from tests.methods.clip.tiny import write_clip

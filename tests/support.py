@@ -17,6 +17,7 @@ from tests.forking import Fork
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+OWN_METHOD = ROOT / "examples" / "own_method.py"
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser().resolve()
 WILDS_DIR = Path(os.environ.get("WILDS_DIR", "~/wilds")).expanduser().resolve()
 PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]

@@ -1,6 +1,7 @@
 """The examples and the code in the manual are run as they stand."""
 
 import inspect
+import json
 import re
 import runpy
 import shlex
@@ -8,11 +9,13 @@ import shlex
 import pytest
 
 import asgdro_plugin
-from asgdro_plugin import analysis
-from tests.support import ROOT
+from asgdro_plugin import analysis, plugins
+from asgdro_plugin.methods.flat_names import built_in_owners
+from tests.support import OWN_METHOD, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+EXAMPLES.remove(OWN_METHOD)  # It only registers, and has tests of its own.
 
 
 def blocks(page, language):
@@ -56,7 +59,9 @@ def test_the_api_reference_has_every_public_name_and_argument():
     public = {name: getattr(module, name) for module in (asgdro_plugin, analysis) for name in module.__all__}
     called = ["ASGDRO", "load_run", "top_eigenvalues", "grad_cam"]
     arguments = [argument for name in called for argument in inspect.signature(public[name]).parameters]
-    assert [name for name in [*public, *arguments] if not re.search(rf"\b{name}\b", page)] == []
+    assert [
+        name for name in [*public, *arguments, *plugins.__all__] if not re.search(rf"\b{name}\b", page)
+    ] == []
 
 
 def commands_in(text):
@@ -96,3 +101,23 @@ def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_has_each_hyperparameter_with_its_default_draw_and_meaning():
+    page = (ROOT / "docs" / "hyperparameters.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|([^|]*)\| (.*) \|$", page, re.MULTILINE)
+    assert sorted(row[0] for row in rows) == sorted(built_in_owners())
+    for name, default, draw, meaning in rows:
+        owner = built_in_owners()[name]
+        field, choice = owner.model_fields[name], owner.traits(name).choice
+        assert (json.loads(default), meaning.startswith(field.description)) == (field.default, True), name
+        drawn = {choice.drawn(name, seed) for seed in range(300)} if choice and choice.draw else set()
+        if exponents := re.search(r"10\^U\((.*), (.*)\)", draw):
+            assert [min(drawn), max(drawn)] == pytest.approx(
+                [10 ** float(e) for e in exponents.groups()], rel=0.1
+            )
+        else:
+            assert drawn == set(map(float, re.findall(r"[\d.]+", draw))), name

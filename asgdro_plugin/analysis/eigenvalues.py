@@ -10,6 +10,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from asgdro_plugin.errors import UserError, first_line
 
 Vector = NDArray[Any]
+Product = Callable[[Vector], Vector]
 DENSE_UP_TO = 32  # Then the whole matrix costs no more products than the solver would.
 LANCZOS_VECTORS = 8  # Each is a copy of the parameters.
 MOST_RESTARTS = 200
@@ -17,14 +18,7 @@ ROUNDING_STEPS = 8
 
 
 def leading_eigenvalues(
-    times: Callable[[Vector], Vector],
-    size: int,
-    dtype: np.dtype[Any],
-    k: int,
-    *,
-    by_magnitude: bool,
-    tolerance: float,
-    seed: int,
+    times: Product, size: int, dtype: Any, k: int, *, by_magnitude: bool, tolerance: float, seed: int
 ) -> list[float]:
     """One at a time, each from a new start: a single Lanczos run sees a repeated eigenvalue only once."""
     if size <= DENSE_UP_TO:
@@ -41,12 +35,7 @@ def leading_eigenvalues(
 
 
 def _next_pair(
-    times: Callable[[Vector], Vector],
-    found: Vector,
-    start: Vector,
-    largest: float,
-    by_magnitude: bool,
-    tolerance: float,
+    times: Product, found: Vector, start: Vector, largest: float, by_magnitude: bool, tolerance: float
 ) -> tuple[float, Vector]:
     """The leading eigenvalue and its vector among the directions at right angles to those found."""
 
@@ -71,15 +60,11 @@ def _next_pair(
         product: Vector = rest_of(times(rest)) + out_of_the_way * (vector - rest) + lift * vector
         return product / typical  # The solver takes small eigenvalues less seriously.
 
+    operator = LinearOperator((len(start), len(start)), deflated, dtype=start.dtype)
+    which = "LM" if by_magnitude else "LA"
     try:
         values, vectors = eigsh(
-            LinearOperator((len(start), len(start)), deflated, dtype=start.dtype),
-            k=1,
-            which="LM" if by_magnitude else "LA",
-            v0=start,
-            ncv=LANCZOS_VECTORS,
-            tol=tolerance,
-            maxiter=MOST_RESTARTS,
+            operator, 1, which=which, v0=start, ncv=LANCZOS_VECTORS, tol=tolerance, maxiter=MOST_RESTARTS
         )
     except ArpackError as error:
         raise UserError(f"The eigenvalues did not converge ({first_line(error)}). Raise tolerance.") from None

@@ -60,17 +60,13 @@ def feature_maps(
     if not (seen and score.requires_grad):
         return []
     gradients = torch.autograd.grad(score, [output for _, output, _ in seen], allow_unused=True)
-    return [
-        FeatureMap(
-            layer,
-            layout.as_map(output),
-            layout.as_map(gradient),
-            layout.is_of_tokens,
-            bool(gradient.any() and not layout.as_map(gradient).any()),
-        )
-        for (layer, output, layout), gradient in zip(seen, gradients, strict=True)
-        if gradient is not None
-    ]
+    found = []
+    for (layer, output, layout), gradient in zip(seen, gradients, strict=True):
+        if gradient is not None:
+            activation, slope = layout.as_map(output), layout.as_map(gradient)
+            is_elsewhere = bool(gradient.any() and not slope.any())
+            found.append(FeatureMap(layer, activation, slope, layout.is_of_tokens, is_elsewhere))
+    return found
 
 
 def _score(output: Any, label: int | None) -> Tensor:

@@ -57,9 +57,7 @@ def _show_map(cell: Axes, image: Tensor, heat: Tensor) -> None:
 
 def _viewable(image: Tensor) -> Tensor:
     """Three channels in [0, 1]. Every normalisation in use is ImageNet's or close to it."""
-    image = (
-        image.expand(3, -1, -1) if len(image) == 1 else F.pad(image[:3], (0, 0, 0, 0, 0, 3 - len(image[:3])))
-    )
+    image = image.expand(3, -1, -1) if len(image) == 1 else F.pad(image, (0, 0, 0, 0, 0, 3))[:3]
     if image.min() < -1e-3 or image.max() > 1 + 1e-3:
         image = image * torch.tensor(IMAGENET_STD)[:, None, None] + torch.tensor(IMAGENET_MEAN)[:, None, None]
     return image.clamp(0, 1)

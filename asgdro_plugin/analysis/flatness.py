@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.analysis.examples import sample
 from asgdro_plugin.analysis.hessian import MeanLoss
 from asgdro_plugin.analysis.runs import OpenedRun
 from asgdro_plugin.analysis.settings import HessianSettings
 from asgdro_plugin.data.census import some_of
+from asgdro_plugin.data.examples import sample
 from asgdro_plugin.data.grouped import Inputs, Rows, Split
 from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 PASSES_PER_EIGENVALUE = 14  # A guess, for the progress bar
 MOST_EXAMPLES_KEPT = 2048  # More are loaded again for each pass.
 Kind = Literal["group", "majority", "minority", "all"]
+Subset = tuple[Kind, str, Sequence[int]]
 
 
 class Curvature(NamedTuple):
@@ -40,9 +41,7 @@ class Curvature(NamedTuple):
 def curvatures(run: OpenedRun, settings: HessianSettings) -> list[Curvature]:
     split = run.examples.split(settings.split)
     if not any(parameter.requires_grad for parameter in run.method.parameters()):
-        raise UserError(
-            f"{run.algorithm} trains nothing, so {run.file} has no Hessian. Give a run that trains."
-        )
+        raise UserError(f"{run.algorithm} trains nothing, so {run.file} has no Hessian. Give a trained run.")
     subsets = _subsets(run, split, settings)
     share, found = PASSES_PER_EIGENVALUE * settings.k, []
     log.info("Measuring the Hessian of %s.", run.file)
@@ -75,9 +74,7 @@ def curvatures(run: OpenedRun, settings: HessianSettings) -> list[Curvature]:
     return found
 
 
-def _subsets(
-    run: OpenedRun, split: Split, settings: HessianSettings
-) -> list[tuple[Kind, str, Sequence[int]]]:
+def _subsets(run: OpenedRun, split: Split, settings: HessianSettings) -> list[Subset]:
     examples, names = run.examples, run.examples.group_names
     present = split.groups.unique().tolist()
     if settings.minority:
@@ -86,9 +83,7 @@ def _subsets(
             raise UserError("--minority names every group of the split. Leave some for the majority.")
     else:
         majority, minority = (sorted({*side} & {*present}) for side in examples.majority_and_minority())
-    subsets: list[tuple[Kind, str, Sequence[int]]] = [
-        ("group", names[group], [group]) for group in examples.groups_in(split, settings.groups)
-    ]
+    subsets: list[Subset] = [("group", names[g], [g]) for g in examples.groups_in(split, settings.groups)]
     if majority and minority:
         log.info("The minority is: %s.", some_of([names[group] for group in minority]))
         subsets += [("majority", "majority", majority), ("minority", "minority", minority)]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from asgdro_plugin.analysis.feature_maps import FeatureMap, feature_maps
-from asgdro_plugin.analysis.measuring import measuring
 from asgdro_plugin.errors import UserError, closest
+from asgdro_plugin.models.modes import measuring
 
 
 def grad_cam(
@@ -48,12 +48,8 @@ def grad_cam(
 def default_layer(model: nn.Module, image: Tensor) -> nn.Module:
     """Among a transformer's layers only norms and whole blocks count: the others see one branch."""
     with measuring(model):
-        found = [
-            features
-            for features in feature_maps(model, image, None, None)
-            if not features.only_other_tokens_matter
-            and (not features.is_of_tokens or _has_norm(features.layer))
-        ]
+        found = [each for each in feature_maps(model, image, None, None) if not each.only_other_tokens_matter]
+    found = [each for each in found if not each.is_of_tokens or _has_norm(each.layer)]
     if not found:
         raise UserError(
             "No layer of the model has several positions that reach the logits, so there is nothing to map. "
@@ -84,9 +80,7 @@ def _named(model: nn.Module, layer: str | nn.Module) -> nn.Module:
 
 def _last_of(own: list[FeatureMap]) -> FeatureMap:
     if not own:
-        raise UserError(
-            "That layer's output has no grid of positions that reaches the logits. Choose an earlier layer."
-        )
+        raise UserError("No grid of positions in that layer reaches the logits. Choose an earlier layer.")
     if own[-1].only_other_tokens_matter:
         raise UserError(
             "After that layer the model reads only the class token, so every patch's gradient is 0. "

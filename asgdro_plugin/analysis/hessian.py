@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from asgdro_plugin.analysis.eigenvalues import Vector, leading_eigenvalues
-from asgdro_plugin.analysis.measuring import measuring
 from asgdro_plugin.core.batch import LossFunction
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.modes import measuring
 
 SAME_LOSS = 1e-3  # Passes may differ by rounding, as when a loader shuffles.
 
@@ -76,23 +76,19 @@ class MeanLoss:
             raise UserError(f"k is {k!r}. Give a whole number from 1 to {size:,}, the trained parameters.")
         if not 0 < tolerance < 1:
             raise UserError(f"tolerance is {tolerance!r}. Give a number between 0 and 1, such as 0.001.")
+        dtype = np.float64 if self._dtype == torch.float64 else np.float32
         with self._differentiable_twice():
             return leading_eigenvalues(
-                lambda vector: self._mean_derivative(vector)[0],
-                size,
-                np.dtype(np.float64 if self._dtype == torch.float64 else np.float32),
-                k,
-                by_magnitude=by_magnitude,
-                tolerance=tolerance,
-                seed=self._seed,
+                self._times, size, dtype, k, by_magnitude=by_magnitude, tolerance=tolerance, seed=self._seed
             )
+
+    def _times(self, vector: Vector) -> Vector:
+        return self._mean_derivative(vector)[0]
 
     @contextmanager
     def _differentiable_twice(self) -> Iterator[None]:
         """Fused attention and cuDNN's recurrent layers have no second derivative."""
-        with ExitStack() as held:
-            held.enter_context(measuring(self._model))
-            held.enter_context(sdpa_kernel(SDPBackend.MATH))
+        with measuring(self._model), sdpa_kernel(SDPBackend.MATH), ExitStack() as held:
             if any(isinstance(layer, nn.RNNBase) for layer in self._model.modules()):
                 held.enter_context(torch.backends.cudnn.flags(enabled=False))
             yield
@@ -128,9 +124,8 @@ class MeanLoss:
             raise UserError("The losses depend on none of the model's parameters. Pass the model they call.")
         if directions is None:
             return gradients
-        curved = [
-            (g, d) for g, d in zip(gradients, directions, strict=True) if g is not None and g.requires_grad
-        ]
+        pairs = zip(gradients, directions, strict=True)
+        curved = [(g, d) for g, d in pairs if g is not None and g.requires_grad]
         if not curved:  # The loss is linear.
             return [None] * len(gradients)
         outputs, along = zip(*curved, strict=True)
@@ -143,9 +138,7 @@ class MeanLoss:
                 "Pass a single batch as [(x, y)]."
             )
         # A tensor made under inference_mode cannot take part in a derivative, but its copy can.
-        values = self._losses(
-            *(x.clone() if isinstance(x, Tensor) and x.is_inference() else x for x in batch)
-        )
+        values = self._losses(*(x.clone() if torch.is_tensor(x) and x.is_inference() else x for x in batch))
         if not (isinstance(values, Tensor) and values.ndim == 1 and values.requires_grad):
             raise UserError(
                 'losses must return one loss per example, with its gradient. Use reduction="none", average '
@@ -157,9 +150,7 @@ class MeanLoss:
         if not examples:
             raise UserError("batches holds no examples. Pass a list of batches, or a DataLoader.")
         if not (math.isfinite(loss) and derivative.isfinite().all()):
-            raise UserError(
-                "The loss or a derivative is not finite. Look for NaN in the weights and the data."
-            )
+            raise UserError("The loss or a derivative is not finite. Look for NaN in the weights and data.")
         self._first_pass = first_examples, first_loss = self._first_pass or (examples, loss)
         if examples != first_examples or not math.isclose(
             loss, first_loss, rel_tol=SAME_LOSS, abs_tol=1e-6 * examples

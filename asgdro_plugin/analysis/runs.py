@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from asgdro_plugin.analysis.examples import Examples
 from asgdro_plugin.analysis.settings import Places
 from asgdro_plugin.data.domains.splits import split_domains
+from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError
@@ -60,9 +60,7 @@ def _hosts_data(host: HostModel, places: Places, file: Path) -> GroupedData:
     if spec and spec.environments:
         data = spec.load(request)
     elif host.hparams.get(USES_CLIP):
-        raise UserError(
-            f"A CLIP run on {job.dataset} kept no way back to its pictures. Train it with `asgdro train`."
-        )
+        raise UserError(f"A CLIP run on {job.dataset} kept no way back to its pictures. Use `asgdro train`.")
     else:
         data = split_domains(hosts_domains(host, job.data_dir, places.domainbed_dir), request)
     if (len(data.task.class_names), len(data.task.group_names)) != (host.num_classes, host.num_domains):

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.analysis.examples import sample
 from asgdro_plugin.analysis.gradcam import default_layer, grad_cam
 from asgdro_plugin.analysis.runs import OpenedRun
 from asgdro_plugin.analysis.settings import FigureSettings
+from asgdro_plugin.data.examples import sample
 from asgdro_plugin.data.grouped import Rows, Source
 from asgdro_plugin.data.inputs.images import ImageFiles, Images
 from asgdro_plugin.data.inputs.registry import kind_of
@@ -45,9 +45,7 @@ class Pictures:
             raise UserError(f"A figure takes 1 to {MOST_ROWS} rows. Change --groups or --per_group.")
         is_seen = np.zeros(len(split), bool)
         if split is not examples.splits["train"]:
-            is_seen = np.isin(
-                split.rows, np.concatenate([each.examples.splits["train"].rows for each in runs])
-            )
+            is_seen = np.isin(split.rows, np.concatenate([run.examples.splits["train"].rows for run in runs]))
         shuffled = (sample(split, [group], len(split), settings.seed + group) for group in groups)
         positions = np.concatenate(
             [own[np.argsort(is_seen[own], kind="stable")][: settings.per_group] for own in shuffled]
@@ -99,8 +97,6 @@ def _identity(source: Source, rows: Rows) -> object:
 def _require_image_classifier(run: OpenedRun) -> None:
     task = run.examples.task
     if kind_of(task) is not Images or len(task.input_shape) != 3:
-        raise UserError(
-            f"Grad-CAM is for images, which {run.dataset} does not hold. `asgdro hessian` takes it."
-        )
+        raise UserError(f"Grad-CAM is for images, which {run.dataset} lacks. `asgdro hessian` takes it.")
     if task.is_regression:
         raise UserError(f"Grad-CAM explains a class, and {run.dataset} has none. `asgdro hessian` takes it.")

@@ -4,10 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from asgdro_plugin.errors import UserError
-
-LEAST = {"k": 1, "samples": 1, "batch_size": 1, "per_group": 1, "seed": 0}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Places:
@@ -55,9 +51,3 @@ class FigureSettings:
     """The end of a layer's name, such as layer3. Without it, the last that has several positions."""
     seed: int = 0
     """Chooses the images."""
-
-
-def check_numbers(settings: object) -> None:
-    for name, least in LEAST.items():
-        if (value := getattr(settings, name, least)) < least:
-            raise UserError(f"--{name} is {value}. Give {least} or more.")

@@ -1,12 +1,11 @@
 """``asgdro demo``"""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from asgdro_plugin.cli import report
-from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.launch.demo import run_demo
 
 
 @dataclass(frozen=True)
@@ -17,15 +16,12 @@ class Options:
     """Where the twelve runs go. Finished ones are not repeated."""
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    output_dir = parse(Options, program, arguments).output_dir.expanduser()
+def main(options: Options) -> None:
+    output_dir = options.output_dir.expanduser()
     print(
         "ColoredDigits: colour gives the class away in 95% of training images, and says nothing at test.\n"
         f"Training four methods, three times each, in {output_dir}.",
         file=sys.stderr,
     )
-
-    from asgdro_plugin.launch.demo import run_demo
-
     run_demo(output_dir)
-    report.print_report(report.Options(output_dir))
+    report.main(report.Options(output_dir))

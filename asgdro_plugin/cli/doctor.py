@@ -1,10 +1,9 @@
 """``asgdro doctor``"""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.hosts.diagnosis import diagnose
 
 
 @dataclass(frozen=True)
@@ -15,11 +14,7 @@ class Options:
     """A DomainBed checkout. Otherwise: DOMAINBED_DIR, this folder, PYTHONPATH, ~/DomainBed."""
 
 
-def main(program: str, arguments: Sequence[str]) -> int:
-    options = parse(Options, program, arguments)
-
-    from asgdro_plugin.hosts.diagnosis import diagnose
-
+def main(options: Options) -> int:
     broken = False
     for finding in diagnose(options.domainbed_dir):
         print(f"{finding.status:8}{finding.subject:16}{finding.detail}", flush=True)

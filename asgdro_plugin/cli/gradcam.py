@@ -1,17 +1,16 @@
 """``asgdro gradcam``"""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
 from asgdro_plugin import progress
-from asgdro_plugin.analysis.settings import FigureSettings, Places, check_numbers
-from asgdro_plugin.cli.parsing import parse
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.analysis.settings import FigureSettings, Places
+from asgdro_plugin.errors import UserError, check_least
 from asgdro_plugin.records.files import require_new_output
+from asgdro_plugin.reporting.selected import entries_of, titles_of
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -27,16 +26,12 @@ class Options(Places, FigureSettings):
     """A new file: .png, .pdf, .svg or .jpg."""
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    options = parse(Options, program, arguments)
-    check_numbers(options)
+def main(options: Options) -> None:
+    check_least(options, per_group=1, seed=0)
     output = options.output.expanduser()
     if output.suffix.lower() not in SUFFIXES:
         raise UserError(f"--output is {output}. Give a file that ends in one of {', '.join(SUFFIXES)}.")
     require_new_output(output)
-
-    from asgdro_plugin.reporting.selected import entries_of, titles_of
-
     entries = entries_of(options.runs, options.checkpoint)
 
     from asgdro_plugin.analysis.figure import save_figure

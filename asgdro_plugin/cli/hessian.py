@@ -2,15 +2,17 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from tyro.conf import Positional
 
-from asgdro_plugin.analysis.settings import HessianSettings, Places, check_numbers
-from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.analysis.settings import HessianSettings, Places
+from asgdro_plugin.errors import check_least
+from asgdro_plugin.reporting.curvature import curvature_tables, unlike_runs
+from asgdro_plugin.reporting.formats import drawn, in_markdown
+from asgdro_plugin.reporting.selected import entries_of, titles_of
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +26,8 @@ class Options(Places, HessianSettings):
     format: Literal["table", "markdown", "json"] = "table"
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    options = parse(Options, program, arguments)
-    check_numbers(options)
-
-    from asgdro_plugin.reporting.curvature import curvature_tables, unlike_runs
-    from asgdro_plugin.reporting.formats import drawn, in_markdown
-    from asgdro_plugin.reporting.selected import entries_of, titles_of
-
+def main(options: Options) -> None:
+    check_least(options, k=1, samples=1, batch_size=1, seed=0)
     entries = entries_of(options.runs, options.checkpoint)
     measured = [[row for model in entry.models for row in _rows(model, options)] for entry in entries]
     titles = titles_of(entries, [own[0]["algorithm"] for own in measured])
@@ -49,10 +45,6 @@ def _rows(model: Path, options: Options) -> list[dict[str, Any]]:
     from asgdro_plugin.analysis.runs import open_run
 
     run = open_run(model, options)
-    about = {
-        "checkpoint": str(run.file),
-        "algorithm": run.algorithm,
-        "dataset": run.dataset,
-        "step": run.step,
-    }
-    return [{**about, "split": options.split, **found._asdict()} for found in curvatures(run, options)]
+    about: dict[str, Any] = {"checkpoint": str(run.file), "algorithm": run.algorithm, "dataset": run.dataset}
+    about |= {"step": run.step, "split": options.split}
+    return [{**about, **found._asdict()} for found in curvatures(run, options)]

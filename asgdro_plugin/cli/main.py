@@ -1,4 +1,4 @@
-"""The entry point. Commands import the library only when they run, so that help is quick."""
+"""The entry point. A command is a function of its flags, and imports torch only once it runs."""
 
 import io
 import logging
@@ -6,23 +6,29 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
+from typing import get_type_hints
+
+import tyro
 
 from asgdro_plugin import __version__
-from asgdro_plugin.errors import Interrupted, UserError, unknown_name
+from asgdro_plugin.errors import Interrupted, UserError, show_messages, unknown_name
 from asgdro_plugin.progress import is_leading_process
 
-Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:function", summary)
+Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:name" of a function or of more commands, summary)
 
 COMMANDS: Commands = {
     "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in under a minute"),
     "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
-    "sweep": ("asgdro_plugin.cli.sweep:main", "Run many jobs, here or on Slurm; launching again resumes"),
+    "sweep": ("asgdro_plugin.cli.sweep:COMMANDS", "Run many jobs, here or on Slurm; launching again resumes"),
     "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
     "inspect": ("asgdro_plugin.cli.inspect:main", "Show a data set's classes, splits and groups"),
     "predict": ("asgdro_plugin.cli.predict:main", "Predict with a run's model, as CSV"),
     "hessian": ("asgdro_plugin.cli.hessian:main", "Measure how flat a run's loss is, by group"),
     "gradcam": ("asgdro_plugin.cli.gradcam:main", "Draw where runs look, on the same images"),
-    "wilds": ("asgdro_plugin.cli.wilds:main", "Leaderboard files, and WILDS' own trainer with ASGDRO added"),
+    "wilds": (
+        "asgdro_plugin.cli.wilds:COMMANDS",
+        "Leaderboard files, and WILDS' own trainer with ASGDRO added",
+    ),
     "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
 }
 USER_ERROR, INTERRUPTED = 2, 130
@@ -33,7 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments == ["--version"]:
         print(f"asgdro {__version__}")
         return 0
-    _set_up_output()
+    show_messages(logging.INFO if is_leading_process() else logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return dispatch("asgdro", COMMANDS, arguments)
     except UserError as error:
@@ -45,10 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        print(
-            f"asgdro: error: {error.filename}: {error.strerror}. Check the path and its permissions.",
-            file=sys.stderr,
-        )
+        remedy = "Check the path and its permissions."
+        print(f"asgdro: error: {error.filename}: {error.strerror}. {remedy}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt as interrupt:
         print("asgdro: interrupted. Run the same command again to go on.", file=sys.stderr)
@@ -64,23 +70,11 @@ def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
     name, *rest = arguments
     if name not in commands:
         raise unknown_name("command", name, commands)
-    return int(resolve_name(commands[name][0])(f"{program} {name}", rest) or 0)
-
-
-class _StandardError(logging.Handler):
-    """Looks the stream up each time, because a progress display swaps it to keep its bars intact."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "asgdro: warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
-def _set_up_output() -> None:
-    log = logging.getLogger("asgdro_plugin")
-    log.handlers = [_StandardError()]
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    if not is_leading_process():
-        log.handlers[0].setLevel(logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    command, program = resolve_name(commands[name][0]), f"{program} {name}"
+    if isinstance(command, Mapping):
+        return dispatch(program, command, rest)
+    options, *_ = get_type_hints(command).values()
+    if options is str:  # It parses its flags itself.
+        return int(command(program, rest) or 0)
+    config = (tyro.conf.FlagCreatePairsOff,)  # Flags are spelt as DomainBed spells them.
+    return int(command(tyro.cli(options, prog=program, args=rest, use_underscores=True, config=config)) or 0)

@@ -3,14 +3,13 @@
 import csv
 import io
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tyro.conf import Positional
 
-from asgdro_plugin.cli.parsing import parse
+from asgdro_plugin.data.own.unlabelled import read_inputs
 from asgdro_plugin.records.files import csv_safe, require_new_output, write_text
 
 
@@ -32,13 +31,11 @@ class Options:
     device: str = "auto"
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    options = parse(Options, program, arguments)
+def main(options: Options) -> None:
     if options.output:
         require_new_output(options.output)
         options.output.parent.mkdir(parents=True, exist_ok=True)
 
-    from asgdro_plugin.data.own.unlabelled import read_inputs
     from asgdro_plugin.training.devices import pick_device
     from asgdro_plugin.training.trained_model import load_run
 

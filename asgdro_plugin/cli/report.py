@@ -1,15 +1,15 @@
 """``asgdro report``"""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tyro.conf import Positional
 
-from asgdro_plugin.cli.parsing import parse
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.reporting.formats import FORMATS
+from asgdro_plugin.reporting.results import build_report
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +27,7 @@ class Options:
     """Add each cell's selected hyperparameters, step and checkpoint."""
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    print_report(parse(Options, program, arguments))
-
-
-def print_report(options: Options) -> None:
-    from asgdro_plugin.reporting.formats import FORMATS
-    from asgdro_plugin.reporting.results import build_report
-
+def main(options: Options) -> None:
     report = build_report(options.dir.expanduser(), options.selection)
     for warning in report.warnings:
         log.warning("%s", warning)
@@ -43,9 +36,7 @@ def print_report(options: Options) -> None:
         rule = f" under {options.selection} selection" if options.selection else ""
         remedy = "That takes a finished run, with a single test environment if its data set has domains."
         if options.selection and report.runs and not lacking:
-            remedy = (
-                "validation is the rule for fixed splits, and the others are for domains. Remove --selection."
-            )
+            remedy = "validation is the rule for fixed splits, the others for domains. Remove --selection."
         raise UserError(f"No run under {options.dir} can be scored{rule} yet. {' '.join(lacking) or remedy}")
     text = FORMATS[options.format](report, options.details)
     # Character references survive any console's or shell's encoding.

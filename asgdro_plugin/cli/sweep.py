@@ -3,36 +3,30 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tyro.conf import Positional
 
-from asgdro_plugin.cli.main import dispatch
-from asgdro_plugin.cli.parsing import parse
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.hparams import parse_json
+from asgdro_plugin.launch import control
+from asgdro_plugin.launch.resources import slots
+from asgdro_plugin.launch.sweep import Experiment, expand
+from asgdro_plugin.launch.sweep_file import read_settings
+from asgdro_plugin.launch.worker import Outcome
+from asgdro_plugin.records.sweep_folder import jobs_not_started, note_jobs, our_runs_in
 from asgdro_plugin.training.job import Job
-
-if TYPE_CHECKING:
-    from asgdro_plugin.launch.control import State
 
 log = logging.getLogger(__name__)
 
 COMMANDS = {
     "launch": (f"{__name__}:launch", "Run the jobs that are not finished yet"),
     "status": (f"{__name__}:status", "Count the jobs in each state, and list the unfinished"),
-    "delete_incomplete": (
-        f"{__name__}:delete_incomplete",
-        "Delete stopped and failed jobs, so that they start afresh",
-    ),
+    "delete_incomplete": (f"{__name__}:delete_incomplete", "Delete stopped and failed jobs, to start afresh"),
 }
-
-
-def main(program: str, arguments: Sequence[str]) -> int:
-    return dispatch(program, COMMANDS, arguments)
 
 
 @dataclass(frozen=True)
@@ -88,13 +82,7 @@ class Options(Columns):
 
 def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
     """The jobs, and the options for Slurm."""
-    from asgdro_plugin.hparams import parse_json
-    from asgdro_plugin.launch.sweep import Experiment, expand
-    from asgdro_plugin.launch.sweep_file import read_settings
-
-    given = {
-        name: value for name, value in asdict(options).items() if value is not None and value is not False
-    }
+    given = {name: v for name, v in asdict(options).items() if v is not None and v is not False}
     flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
     flags |= {
         name: parse_json(flags[name], source=f"--{name}") for name in ("hparams", "grid") if name in flags
@@ -107,29 +95,18 @@ def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
     return jobs, settings.slurm | parse_json(options.slurm, source="--slurm")
 
 
-def launch(program: str, arguments: Sequence[str]) -> int:
-    options = parse(Options, program, arguments)
-
-    from asgdro_plugin.launch import control
-    from asgdro_plugin.launch.resources import slots
-    from asgdro_plugin.launch.worker import Outcome
-    from asgdro_plugin.records.sweep_folder import note_jobs
-
+def launch(options: Options) -> int:
     if (options.slurm or options.detach) and options.command_launcher != "slurm":
         raise UserError("--slurm and --detach need --command_launcher slurm. Add it, or remove them.")
     jobs, slurm_options = _expanded(options)
     if slurm_options and options.command_launcher != "slurm":
-        log.warning(
-            "The jobs run on this machine. For the file's [slurm] table, add --command_launcher slurm."
-        )
+        log.warning("The jobs run on this machine. For the [slurm] table, add --command_launcher slurm.")
     states = control.states_of(job.output_dir for job in jobs)
     pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
     is_dry = options.dry_run or options.command_launcher == "dummy"
     log.info("%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}")
     if pairs := sum(len(job.test_envs or ()) == 2 for job in pending):
-        log.info(
-            "%d of them serve leave-one-out selection alone; --single_test_envs leaves those out.", pairs
-        )
+        log.info("%d of them serve leave-one-out selection alone; --single_test_envs omits them.", pairs)
     if is_dry:
         print("".join(f"{_train_command(job)}\n" for job in pending), end="")
         return 0
@@ -155,49 +132,36 @@ def _train_command(job: Job) -> str:
     return shlex.join(words)
 
 
-def _states(options: Options) -> "dict[Path, State]":
+def _states(options: Options) -> dict[Path, control.State]:
     """Of the sweep's jobs or, given only a folder, of our runs directly in it."""
-    from asgdro_plugin.launch.control import states_of
-    from asgdro_plugin.records.sweep_folder import jobs_not_started, our_runs_in
-
     # Any flag that describes jobs must narrow the choice, and never be ignored.
     if options.output_dir and options == Options(
         output_dir=options.output_dir, dry_run=options.dry_run, skip_confirmation=options.skip_confirmation
     ):
         root = options.output_dir.expanduser()
-        return states_of([*our_runs_in(root), *jobs_not_started(root)])
-    return states_of(job.output_dir for job in _expanded(options)[0])
+        return control.states_of([*our_runs_in(root), *jobs_not_started(root)])
+    return control.states_of(job.output_dir for job in _expanded(options)[0])
 
 
-def status(program: str, arguments: Sequence[str]) -> None:
-    states = _states(parse(Options, program, arguments))
-
-    from asgdro_plugin.launch.control import summary
-
+def status(options: Options) -> None:
+    states = _states(options)
     for path, state in states.items():
         if state not in ("done", "not started"):
             print(f"{state:12}{path}")
-    print(summary(states))
+    print(control.summary(states))
 
 
-def delete_incomplete(program: str, arguments: Sequence[str]) -> None:
-    options = parse(Options, program, arguments)
+def delete_incomplete(options: Options) -> None:
     doomed = [path for path, state in _states(options).items() if state in ("failed", "incomplete")]
     print("".join(f"{path}\n" for path in doomed), end="")
     if options.dry_run or (doomed and not options.skip_confirmation and not _confirmed(len(doomed))):
         return
-
-    from asgdro_plugin.launch.control import delete
-
-    print(f"Deleted {delete(doomed)} jobs.")
+    print(f"Deleted {control.delete(doomed)} jobs.")
 
 
 def _confirmed(count: int) -> bool:
-    print(
-        f"Delete these {count} jobs? Launching again would resume them instead. (y/n) ",
-        end="",
-        file=sys.stderr,
-    )
+    sys.stderr.write(f"Delete these {count} jobs? Launching again would resume them instead. (y/n) ")
+    sys.stderr.flush()
     if not (answer := sys.stdin.readline()):
         raise UserError("There was no answer, so nothing was deleted. Add --skip_confirmation.")
     return answer.strip().lower() in ("y", "yes")

@@ -1,22 +1,16 @@
 """``asgdro train``"""
 
 import re
-from collections.abc import Sequence
 
-from asgdro_plugin.cli.parsing import parse
 from asgdro_plugin.progress import is_leading_process
-from asgdro_plugin.records.metrics import shown
+from asgdro_plugin.records.scores import selected_record, shown
 from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import plan
 
 
-def main(program: str, arguments: Sequence[str]) -> None:
-    job = parse(Job, program, arguments)
-
-    from asgdro_plugin.training.plan import plan
-
+def main(job: Job) -> None:
     checked = plan(job)
 
-    from asgdro_plugin.records.selection import selected_record
     from asgdro_plugin.training.loop import train
 
     best = selected_record(train(checked))
@@ -24,9 +18,7 @@ def main(program: str, arguments: Sequence[str]) -> None:
         return
     print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}:")
     metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
-    keys = sorted(
-        key for key in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", key)
-    )
+    keys = sorted(k for k in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", k))
     held_out = tuple(f"env{i}_" for i in checked.job.test_envs or ())
     for key in keys:
         remark = "  held out" if key.startswith(held_out) else ""

@@ -11,10 +11,15 @@ from typing import Literal
 
 from tyro.conf import Positional
 
-from asgdro_plugin.cli.main import dispatch
-from asgdro_plugin.cli.parsing import parse
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.records.metrics import decimals
+from asgdro_plugin.hosts.wilds.flags import flags_of
+from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.records.scores import decimals
+from asgdro_plugin.registry import warn_of_broken_plugins
+from asgdro_plugin.reporting.formats import drawn
+from asgdro_plugin.reporting.leaderboard.check import Submission, score
+from asgdro_plugin.reporting.leaderboard.entries import choose_entries
+from asgdro_plugin.reporting.tables import Table
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +28,6 @@ COMMANDS = {
     "check": (f"{__name__}:check", "Verify a submission and print its official metrics"),
     "run_expt": (f"{__name__}:run_expt", "Run a WILDS checkout's own trainer, with ASGDRO added"),
 }
-
-
-def main(program: str, arguments: Sequence[str]) -> int:
-    return dispatch(program, COMMANDS, arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +42,9 @@ class SubmitOptions:
     """Which method to submit, if the runs have several."""
 
 
-def submit(program: str, arguments: Sequence[str]) -> None:
-    options = parse(SubmitOptions, program, arguments)
+def submit(options: SubmitOptions) -> None:
     if not options.runs:
-        raise UserError(f"Name the runs to submit: {program} RUNS --output_dir FOLDER")
-
-    from asgdro_plugin.reporting.leaderboard.entries import choose_entries
-
+        raise UserError("Name the runs to submit: asgdro wilds submit RUNS --output_dir FOLDER")
     entries = choose_entries([path.expanduser() for path in options.runs], options.algorithm)
 
     from asgdro_plugin.reporting.leaderboard.submit import write_submission
@@ -78,13 +75,7 @@ class CheckOptions:
     format: Literal["table", "json"] = "table"
 
 
-def check(program: str, arguments: Sequence[str]) -> None:
-    options = parse(CheckOptions, program, arguments)
-
-    from asgdro_plugin.reporting.formats import drawn
-    from asgdro_plugin.reporting.leaderboard.check import Submission, score
-    from asgdro_plugin.reporting.tables import Table
-
+def check(options: CheckOptions) -> None:
     submission = Submission.read(options.dir.expanduser())
     scores = score(submission, options.data_dir and options.data_dir.expanduser())
     _warn_of(submission.notes.get("not_standard", ()))
@@ -93,30 +84,18 @@ def check(program: str, arguments: Sequence[str]) -> None:
         print(json.dumps(defined, indent=2))
         return
     rows = [
-        [
-            s.dataset,
-            s.split,
-            s.metric,
-            *(f"{x:.{decimals(s.metric)}f}" for x in (s.mean, s.std)),
-            str(s.replicates),
-        ]
-        for s in scores
+        [*s[:3], *(f"{x:.{decimals(s.metric)}f}" for x in (s.mean, s.std)), str(s.replicates)] for s in scores
     ]
     title = "The files are complete. Accuracies and F1 are in percent; Std is the sample standard deviation."
     print(drawn([Table(title, ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"], rows)]), end="")
 
 
 def run_expt(program: str, arguments: Sequence[str]) -> None:
-    from asgdro_plugin.hosts.wilds.flags import flags_of
-    from asgdro_plugin.methods.registry import ALGORITHMS
-    from asgdro_plugin.registry import load_plugins
-
     # argparse, because all other flags must reach the host's parser as they were typed.
     chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     chooser.add_argument("--algorithm", default="")
     algorithm = ALGORITHMS.every().get(chooser.parse_known_args(arguments)[0].algorithm)
-    for failure in load_plugins():
-        log.warning("%s", failure)
+    warn_of_broken_plugins()
     parser = argparse.ArgumentParser(
         program,
         description="Run examples/run_expt.py of a WILDS checkout, with our algorithms and plugins' added. "
@@ -124,9 +103,7 @@ def run_expt(program: str, arguments: Sequence[str]) -> None:
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument(
-        "--wilds_dir", type=Path, help="the checkout; otherwise WILDS_DIR, this folder, ~/wilds"
-    )
+    parser.add_argument("--wilds_dir", type=Path, help="the checkout; else WILDS_DIR, this folder, ~/wilds")
     for name, meaning in (
         flags_of(ALGORITHMS.find("ASGDRO")) | (flags_of(algorithm) if algorithm else {})
     ).items():

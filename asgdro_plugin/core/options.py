@@ -40,13 +40,9 @@ class StepOptions:
         if self.perturbation not in PERTURBATIONS:
             problems.append(f"perturbation must be one of {PERTURBATIONS}, but is {self.perturbation!r}.")
         if not (isinstance(self.ascent_fraction, Real) and 0 < float(self.ascent_fraction) <= 1):
-            problems.append(
-                f"ascent_fraction must be above 0 and at most 1, but is {self.ascent_fraction!r}."
-            )
+            problems.append(f"ascent_fraction must be above 0 and at most 1, not {self.ascent_fraction!r}.")
         elif self.ascent_fraction < 1 and self.perturbation == "momentum":
-            problems.append(
-                'perturbation="momentum" has no ascent pass for ascent_fraction to cut. Drop one.'
-            )
+            problems.append('perturbation="momentum" has no ascent pass for ascent_fraction. Drop one.')
         if not (self.micro_batch is None or _is_count(self.micro_batch)):
             problems.append(f"micro_batch must be a whole number, 1 or more, but is {self.micro_batch!r}.")
         if not (self.max_grad_norm is None or self.max_grad_norm > 0):

@@ -123,7 +123,5 @@ def _exchange(tensors: Sequence[Tensor], collective: Callable[[Tensor], object])
 def replicas_of(model: nn.Module, *, slices_batches: bool) -> SingleProcess:
     wrappers = [module for module in model.modules() if isinstance(module, DistributedDataParallel)]
     if len(wrappers) > 1:
-        raise ValueError(
-            "The model holds several DistributedDataParallel wrappers. Wrap it once, as a whole."
-        )
+        raise ValueError("The model has several DistributedDataParallel wrappers. Wrap it once, as a whole.")
     return Replicas(wrappers[0], slices_batches=slices_batches) if wrappers else SingleProcess()

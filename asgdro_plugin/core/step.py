@@ -83,17 +83,9 @@ class ASGDRO:
         scaler: torch.amp.GradScaler | None = None,
         max_groups: int = MAX_GROUPS,
     ) -> None:
+        limits = (micro_batch, max_grad_norm, max_groups)
         self.options = StepOptions(
-            num_groups,
-            rho,
-            eta,
-            adjustment,
-            adaptive,
-            perturbation,
-            micro_batch,
-            max_grad_norm,
-            max_groups,
-            ascent_fraction,
+            num_groups, rho, eta, adjustment, adaptive, perturbation, *limits, ascent_fraction
         )
         check_setup(model, optimizer)
         self.optimizer = optimizer

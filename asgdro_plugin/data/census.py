@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,17 +43,13 @@ class Census:
     def warnings(self) -> Iterator[str]:
         by_group = self.counts(self.groups, len(self.group_names))
         train, val = by_group[:2]
-        checks = [
-            ((train > 0) & (train < TINY_GROUP), f"Tiny groups, with under {TINY_GROUP} training examples")
-        ]
+        checks = [((train > 0) & (train < TINY_GROUP), f"Tiny groups, under {TINY_GROUP} training examples")]
         if not self.holds_out_groups:
+            few = f"Groups with under {TINY_GROUP} validation examples, so selection is noisy"
             checks += [
                 ((train == 0) & by_group.any(0), "Groups missing from training, which no method can protect"),
                 ((train > 0) & (val == 0), "Groups missing from validation, which selection cannot see"),
-                (
-                    (val > 0) & (val < TINY_GROUP),
-                    f"Groups with under {TINY_GROUP} validation examples, so selection is noisy",
-                ),
+                ((val > 0) & (val < TINY_GROUP), few),
             ]
         for flagged, problem in checks:
             if flagged.any():
@@ -67,9 +64,7 @@ class Census:
             if twins := _near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."
 
-    def shared_by_splits(
-        self, kind: str, keys: Iterable[object], show: Callable[[str], str]
-    ) -> Iterator[str]:
+    def shared_by_splits(self, kind: str, keys: Iterable[Any], show: Callable[[str], str]) -> Iterator[str]:
         hashes = np.fromiter(map(hash, keys), np.int64, len(self.splits))
         order = np.lexsort((self.splits, hashes))
         leaks = (np.diff(hashes[order]) == 0) & (np.diff(self.splits[order]) != 0)

@@ -34,33 +34,20 @@ def with_fixed_splits(
     if not isinstance(inputs, Sources):
         sources = Sources.in_memory(TensorSource(torch.as_tensor(inputs).float()))
     size = len(labels if inputs is sources else inputs)
-    coded = {
-        "labels": (labels, class_names),
-        "groups": (groups, group_names),
-        "splits": (splits, split_names),
-    }
-    for what, (codes, names) in coded.items():
+    coded = zip(("labels", "groups", "splits"), (labels, groups, splits), strict=True)
+    for (what, codes), names in zip(coded, (class_names, group_names, split_names), strict=True):
         if np.shape(codes) != (size,) or not np.isin(codes, range(len(names))).all():
             raise UserError(f"{what} must hold {size} numbers from 0 to {len(names) - 1}, one an example.")
     labels, groups = torch.as_tensor(labels).long(), torch.as_tensor(groups).long()
-    evaluation = {
-        name: Split(sources.augmented if name == "train" else sources.plain, rows, labels[rows], groups[rows])
-        for number, name in enumerate(split_names)
-        if len(rows := np.flatnonzero(np.asarray(splits) == number))
-    }
+    rows_of = {name: np.flatnonzero(np.asarray(splits) == number) for number, name in enumerate(split_names)}
+    evaluation = sources.splits(rows_of, labels, groups)
     if not evaluation.keys() >= {"train", "val"}:
         raise UserError("The data set needs examples in both train and val. Correct its splits.")
     train = evaluation.pop("train")
-    task = Task(
-        sources.shape,
-        tuple(map(str, class_names)),
-        tuple(map(str, group_names)),
-        tuple(train.groups.bincount(minlength=len(group_names)).tolist()),
-        preprocessing=sources.preprocessing,
-        domain_of_group=tuple(
-            [0] * len(group_names) if domain_of_group is None else map(int, domain_of_group)
-        ),
-    )
+    titles = tuple(map(str, class_names)), tuple(map(str, group_names))
+    sizes = tuple(train.groups.bincount(minlength=len(group_names)).tolist())
+    domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
+    task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains)
     return GroupedData(
         task, train, evaluation, partial(group_accuracies, task), ("val_worst_group_acc",), len(train)
     )

@@ -72,6 +72,14 @@ class Sources(NamedTuple):
     def in_memory(cls, source: TensorSource) -> Sources:
         return cls(source, source, tuple(source.inputs.shape[1:]))
 
+    def splits(self, rows_of: Mapping[str, Rows], targets: Tensor, groups: Tensor) -> dict[str, Split]:
+        """Those that have examples."""
+        return {
+            name: Split(self.augmented if name == "train" else self.plain, rows, targets[rows], groups[rows])
+            for name, rows in rows_of.items()
+            if len(rows)
+        }
+
 
 @dataclass(frozen=True)
 class Split:

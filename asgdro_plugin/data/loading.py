@@ -48,7 +48,7 @@ class _Batches(Dataset[Batch | UserError]):
     def __getitem__(self, number: int) -> Batch | UserError:
         try:
             positions = self.positions_of(number)
-            with _seeded(seed_hash(self.seed, number)):
+            with seeded(seed_hash(self.seed, number)):
                 inputs = self.split.source.load(self.split.rows[positions])
         except UserError as error:
             return error  # Raised in a worker, it would arrive with a traceback inside its message.
@@ -56,7 +56,7 @@ class _Batches(Dataset[Batch | UserError]):
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Give augmentation its own random stream, leaving the model's as it was."""
     state = torch.get_rng_state()
     torch.default_generator.manual_seed(seed)

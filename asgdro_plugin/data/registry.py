@@ -14,11 +14,8 @@ DATASETS = Registry[DatasetSpec]("data set", "asgdro_plugin.data.built_in")
 
 def register_dataset(spec: DatasetSpec) -> DatasetSpec:
     """Make a data set known by its name."""
-    DATASETS.add(
-        spec.name,
-        spec,
-        spec.loader.partition(":")[0] if isinstance(spec.loader, str) else spec.loader.__module__,
-    )
+    module = spec.loader.partition(":")[0] if isinstance(spec.loader, str) else spec.loader.__module__
+    DATASETS.add(spec.name, spec, module)
     return spec
 
 

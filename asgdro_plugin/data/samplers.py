@@ -56,26 +56,12 @@ class Uniform(Sampler):
 
     def __call__(self, step: int) -> Rows:
         epochs, offsets = np.divmod(step * self._batch_size + np.arange(self._batch_size), self._size)
-        return np.concatenate(
-            [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
-        )
+        return np.concatenate([self._order(int(e))[offsets[epochs == e]] for e in np.unique(epochs)])
 
     def _order(self, epoch: int) -> Rows:
         if epoch != self._shuffled_for:
             self._shuffled_for, self._shuffle = epoch, self._random(epoch).permutation(self._size)
         return self._shuffle
-
-
-class Balanced(Sampler):
-    """Each example comes from a group chosen with equal probability, with replacement."""
-
-    def __init__(self, groups: Rows, batch_size: int, seed: int) -> None:
-        super().__init__(batch_size, seed)
-        self._members = Members(groups)
-
-    def __call__(self, step: int) -> Rows:
-        random = self._random(step)
-        return self._members.draw(random.integers(len(self._members), size=self._batch_size), random)
 
 
 class FewGroups(Sampler):
@@ -103,22 +89,21 @@ class FewGroups(Sampler):
 
 
 class PerDomain(Sampler):
-    """``batch_size`` examples from each domain in turn, with replacement, optionally balanced by class."""
+    """``batch_size`` examples from each domain in turn, with replacement, with any strata equally likely."""
 
-    def __init__(self, domains: Rows, classes: Rows | None, batch_size: int, seed: int) -> None:
+    def __init__(self, domains: Rows, strata: Rows | None, batch_size: int, seed: int) -> None:
         super().__init__(batch_size, seed)
         self._positions = [np.flatnonzero(domains == domain) for domain in np.unique(domains)]
-        strata = np.zeros_like(domains) if classes is None else classes
+        strata = np.zeros_like(domains) if strata is None else strata
         self._strata = [Members(strata[positions]) for positions in self._positions]
 
     def __call__(self, step: int) -> Rows:
         random = self._random(step)
-        return np.concatenate(
-            [
-                positions[strata.draw(random.integers(len(strata), size=self._batch_size), random)]
-                for positions, strata in zip(self._positions, self._strata, strict=True)
-            ]
+        draws = (
+            strata.draw(random.integers(len(strata), size=self._batch_size), random)
+            for strata in self._strata
         )
+        return np.concatenate([own[drawn] for own, drawn in zip(self._positions, draws, strict=True)])
 
 
 class Sampling(Settings):
@@ -135,16 +120,14 @@ class Sampling(Settings):
         if not has_domains and given.get("class_balanced"):
             raise UserError('class_balanced is for data sets of domains. Use "sampler": "balanced" instead.')
         if given.keys() & {"n_groups_per_batch", "distinct_groups"} and given.get("sampler") != "groups":
-            raise UserError(
-                'n_groups_per_batch and distinct_groups act only with "sampler": "groups". Add that.'
-            )
+            raise UserError('n_groups_per_batch and distinct_groups need "sampler": "groups". Add that.')
 
     def build_sampler(self, data: GroupedData, seed: int) -> Sampler:
         groups, size = data.train.groups.numpy(), self.batch_size
         if data.task.groups_are_domains:
             return PerDomain(groups, data.train.targets.numpy() if self.class_balanced else None, size, seed)
         if self.sampler == "balanced":
-            return Balanced(groups, size, seed)
+            return PerDomain(np.zeros_like(groups), groups, size, seed)
         if self.sampler == "groups":
             return FewGroups(groups, self.n_groups_per_batch, size, seed, distinct=self.distinct_groups)
         return Uniform(len(groups), size, seed)

@@ -20,9 +20,7 @@ class Loading(Settings):
 
 
 class DomainScoring(Settings):
-    score_training_data: bool = option(
-        True, "False skips the training domains' `in` split at each evaluation"
-    )
+    score_training_data: bool = option(True, "False skips the training domains' `in` split")
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,14 @@ from typing import Literal, NamedTuple
 
 from asgdro_plugin import hook
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hosts.domainbed.checkout import find_checkout
-from asgdro_plugin.hosts.wilds.checkout import find_examples
+from asgdro_plugin.hosts.checkouts import find_checkout, find_examples
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records.versions import installed_version
+from asgdro_plugin.records.versions import REQUIRED_LIBRARIES, installed_version
 from asgdro_plugin.registry import load_plugins
 
-REQUIRED = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
 OPTIONAL = {"transformers": "text models and some Hugging Face backbones", "submitit": "the Slurm launcher"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
-SECONDS_TO_WAIT = 300
+TIMEOUT = 300  # Seconds
 
 _HOOK_PROBE = """
 import importlib.util, sys
@@ -38,8 +36,6 @@ from domainbed import algorithms, datasets, hparams_registry, networks
 from domainbed.lib import fast_data_loader
 print(json.dumps([*vars(algorithms), *vars(datasets)]))
 """
-
-
 _WILDS_PROBE = """
 import torch
 from wilds.common.utils import avg_over_groups
@@ -62,9 +58,7 @@ class _Answer(NamedTuple):
 
 def _probe(code: str, cwd: Path | None = None, python: str = sys.executable) -> _Answer:
     try:
-        done = subprocess.run(
-            [python, "-c", code], cwd=cwd, capture_output=True, text=True, timeout=SECONDS_TO_WAIT
-        )
+        done = subprocess.run([python, "-c", code], cwd=cwd, capture_output=True, text=True, timeout=TIMEOUT)
     except (OSError, subprocess.TimeoutExpired) as error:
         return _Answer(None, [str(error)])
     output = None if done.returncode else done.stdout.strip().rpartition("\n")[2]
@@ -82,7 +76,7 @@ def diagnose(domainbed_dir: Path | None = None) -> Iterator[Finding]:
 
 
 def _libraries() -> Iterator[Finding]:
-    for name in (*REQUIRED, *OPTIONAL):
+    for name in (*REQUIRED_LIBRARIES, *OPTIONAL):
         if version := installed_version(name):
             yield Finding("ok", name, version)
         elif name in OPTIONAL:
@@ -94,9 +88,7 @@ def _libraries() -> Iterator[Finding]:
 def _device() -> Finding:
     answer = _probe(_DEVICE_PROBE)
     if answer.output is None:
-        return Finding(
-            "PROBLEM", "device", answer.errors[-1], "Install matching releases of torch and torchvision."
-        )
+        return Finding("PROBLEM", "device", answer.errors[-1], "Install torch and torchvision to match.")
     return Finding("ok", "device", answer.output)
 
 
@@ -134,24 +126,18 @@ def _domainbed_names(checkout: Path) -> Finding:
     warnings = [line for line in answer.errors if line.startswith("asgdro: warning")]
     if missing or warnings:
         detail = " ".join([f"{checkout} lacks: {', '.join(missing) or 'part of the plugin'}.", *warnings])
-        return Finding(
-            "PROBLEM", "DomainBed", detail, "See the start-up hook above; a fork may differ too much."
-        )
+        return Finding("PROBLEM", "DomainBed", detail, "See the hook above; a fork may differ too much.")
     return Finding("ok", "DomainBed", f"{checkout} sees {', '.join(wanted)}")
 
 
 def _wilds() -> Iterator[Finding]:
     answer = _probe(_WILDS_PROBE)
     if answer.output is None:
-        yield Finding(
-            "PROBLEM", "WILDS", f"group metrics fail: {answer.errors[-1]}", "See the start-up hook above."
-        )
+        yield Finding("PROBLEM", "WILDS", f"group metrics fail: {answer.errors[-1]}", "See the hook above.")
     else:
         yield Finding("ok", "WILDS", "group metrics work")
     try:
         yield Finding("ok", "WILDS trainer", str(find_examples(None) / "run_expt.py"))
     except UserError:
         remedy = "Name a checkout of p-lambda/wilds with WILDS_DIR."
-        yield Finding(
-            "absent", "WILDS trainer", "no checkout found; only `asgdro wilds run_expt` needs one", remedy
-        )
+        yield Finding("absent", "WILDS trainer", "no checkout found; only run_expt needs one", remedy)

@@ -46,9 +46,7 @@ def _state(folder: RunFolder, queue: set[str]) -> State:
 
 def summary(states: Mapping[Path, State]) -> str:
     counts = Counter(states.values())
-    return f"{len(states):,} jobs: " + ", ".join(
-        f"{count:,} {state}" for state, count in sorted(counts.items())
-    )
+    return f"{len(states):,} jobs: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.items()))
 
 
 def check_data(jobs: Sequence[Job]) -> None:

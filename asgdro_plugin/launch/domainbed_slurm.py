@@ -34,6 +34,4 @@ def slurm_launcher(commands: Sequence[str]) -> None:
     folder_of = dict(zip(jobs, folders, strict=True))
     print(f"Submitted {len(jobs)} jobs to Slurm. Ctrl-C stops the waiting, not the jobs.", file=sys.stderr)
     if failed := [ended for ended in slurm.as_they_end(list(jobs)) if not folder_of[ended].is_done]:
-        raise UserError(
-            f"{len(failed)} of {len(jobs)} jobs failed. The first log is {jobs[failed[0]].paths.stdout}."
-        )
+        raise UserError(f"{len(failed)} of {len(jobs)} jobs failed. See {jobs[failed[0]].paths.stdout}.")

@@ -77,9 +77,7 @@ def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) 
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Launch from a Slurm login node, or use the local launcher.")
     if "%" in str(logs.absolute()):
-        raise UserError(
-            f"Slurm reads % in a log's path as a pattern. Choose a folder other than {logs.parent}."
-        )
+        raise UserError(f"Slurm reads % in a log's path as a pattern. Use a folder other than {logs.parent}.")
     for name in options:
         if name not in (known := sorted(submitit.SlurmExecutor._valid_parameters())):
             raise unknown_name("Slurm option", name, known)
@@ -94,9 +92,7 @@ def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) 
         try:
             yield from executor.submit_array(commands[start : start + ARRAY_SIZE])
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
-            raise UserError(
-                f"Slurm refused the jobs: {first_line(error)}. Correct the Slurm options."
-            ) from None
+            raise UserError(f"Slurm refused the jobs: {first_line(error)}. Correct its options.") from None
 
 
 def queued_ids() -> set[str]:

@@ -78,11 +78,8 @@ class Experiment(BaseModel):
 
     def pairs(self) -> list[tuple[DatasetSpec, type[Algorithm]]]:
         columns = Columns(**self.model_dump(include=set(Columns.__dataclass_fields__)))
-        return list(
-            product(
-                (find_dataset(name, columns) for name in self.datasets), map(ALGORITHMS.find, self.algorithms)
-            )
-        )
+        datasets = [find_dataset(name, columns) for name in self.datasets]
+        return list(product(datasets, map(ALGORITHMS.find, self.algorithms)))
 
     def count(self) -> int:
         per_draw = (len(self.held_out(d)) * prod(map(len, self.axes(d, m).values())) for d, m in self.pairs())
@@ -98,9 +95,7 @@ def expand(experiments: Sequence[Experiment], output_dir: Path, max_jobs: int = 
     jobs: dict[Path, Job] = {}
     for job in (job for experiment in experiments for job in _jobs(experiment, output_dir)):
         if jobs.setdefault(job.output_dir, job).data_dir != job.data_dir:
-            raise UserError(
-                f"Two experiments run {job.dataset} from different data folders. Make them two sweeps."
-            )
+            raise UserError(f"Two experiments run {job.dataset} from different data folders. Use two sweeps.")
     return sorted(jobs.values(), key=lambda job: job.trial_seed)
 
 
@@ -109,26 +104,18 @@ def _jobs(experiment: Experiment, output_dir: Path) -> Iterator[Job]:
     if twice := experiment.grid.keys() & experiment.hparams.keys():
         raise UserError(f"{min(twice)} is both in the grid and in hparams. Remove one.")
     for dataset, algorithm in experiment.pairs():
-        fixed, axes = (
-            checked_overrides(experiment.hparams, algorithm, dataset),
+        fixed = checked_overrides(experiment.hparams, algorithm, dataset)
+        axes, names = (
             experiment.axes(dataset, algorithm),
+            {"dataset": dataset.name, "algorithm": algorithm.__name__},
         )
         for name, values in experiment.grid.items():
             for value in values:
                 checked_overrides({name: value}, algorithm, dataset)
-        has_switch = any(
-            (needs := traits_of(name).only_if) and needs[0] in axes for name in algorithm.names()
-        )
+        has_switch = any((needs := traits_of(n).only_if) and needs[0] in axes for n in algorithm.names())
         for test_envs, point in product(experiment.held_out(dataset), product(*axes.values())):
-            overrides = checked_overrides(
-                {**fixed, **dict(zip(axes, point, strict=True))}, algorithm, dataset
-            )
-            flags = {
-                **shared,
-                "dataset": dataset.name,
-                "algorithm": algorithm.__name__,
-                "test_envs": test_envs,
-            }
+            overrides = checked_overrides(fixed | dict(zip(axes, point, strict=True)), algorithm, dataset)
+            flags = {**shared, **names, "test_envs": test_envs}
             flags["hparams"] = json.dumps(overrides, sort_keys=True) if overrides else None
             template = Job(output_dir=output_dir, **flags)
             if (inert := plan(template).algorithm.inert() & axes.keys()) and not has_switch:

@@ -34,14 +34,10 @@ def read_settings(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
     top = _checked_keys(_read_toml(file), file, FILE_ONLY_KEYS) if file else {}
     output_dir, slurm, tables = top.pop("output_dir", None), top.pop("slurm", {}), top.pop("experiment", [{}])
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in [*tables, slurm])):
-        raise UserError(
-            f"In {file}, write each experiment under [[experiment]], and Slurm's options under [slurm]."
-        )
+        raise UserError(f"In {file}, put experiments under [[experiment]], and Slurm options under [slurm].")
     layered = [_merged(top, _checked_keys(table, file, ())) for table in tables]
     if len(layered) > 1:
-        layered = [
-            {key: flags[key] for key in ("datasets", "algorithms") if key in flags} | each for each in layered
-        ]
+        layered = [{k: flags[k] for k in ("datasets", "algorithms") if k in flags} | each for each in layered]
         layered = _narrowed(layered, flags, file)
         flags = {key: value for key, value in flags.items() if key not in ("datasets", "algorithms")}
     experiments = [_validated(_with_flags(values, flags), file) for values in layered]
@@ -85,9 +81,7 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **over}
     for key, other in (("hparams", "grid"), ("grid", "hparams")):
         if all(isinstance(layer.get(name, {}), dict) for layer in (base, over) for name in (key, other)):
-            kept = {
-                name: value for name, value in base.get(key, {}).items() if name not in over.get(other, {})
-            }
+            kept = {name: v for name, v in base.get(key, {}).items() if name not in over.get(other, {})}
             merged[key] = kept | over.get(key, {})
     return merged
 

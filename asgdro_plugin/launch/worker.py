@@ -61,12 +61,8 @@ def _train(job: Job, folder: RunFolder) -> None:
 
 def job_command(job: Job) -> list[str]:
     """An argument list, never a shell string, so that any name stays text."""
-    return [
-        sys.executable,
-        "-m",
-        __name__,
-        json.dumps(asdict(job), default=lambda path: str(path.expanduser().absolute())),
-    ]
+    flags = json.dumps(asdict(job), default=lambda path: str(path.expanduser().absolute()))
+    return [sys.executable, "-m", __name__, flags]
 
 
 if __name__ == "__main__":

@@ -75,6 +75,4 @@ class Algorithm(Stepping, Sampling, Pacing):
 
     def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
         """Code after a ``yield`` runs once that stage has trained, and after the last it precedes scoring."""
-        yield Stage(
-            schedule.steps, self.build_sampler(data, seed), partial(self.scheduled, self.lr, schedule)
-        )
+        yield Stage(schedule.steps, self.build_sampler(data, seed), partial(self.rate_at, self.lr, schedule))

@@ -15,8 +15,7 @@ from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import Trained
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.batch_norm_paths import normalising_apart
-from asgdro_plugin.models.compiling import compiled_call
-from asgdro_plugin.models.fast_paths import FastPaths
+from asgdro_plugin.models.fast_paths import FastPaths, compiled_call
 from asgdro_plugin.models.networks import batch_norms
 
 

@@ -25,9 +25,7 @@ def _owners(readers: Iterable[type[Settings]]) -> Owners:
 def _for_any_data() -> Owners:
     """What a model reads as well, such as image_size, applies only where the algorithm has such a model."""
     of_algorithms = _owners(ALGORITHMS.built_in().values())
-    return {
-        name: owner for name, owner in _owners([*KINDS, TableLimits]).items() if name not in of_algorithms
-    }
+    return {name: kind for name, kind in _owners([*KINDS, TableLimits]).items() if name not in of_algorithms}
 
 
 @cache

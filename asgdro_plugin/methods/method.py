@@ -43,9 +43,7 @@ class Method(nn.Module, ABC):
 
     def distribute(self) -> None:
         """From now on, share each step with the other processes of the default group."""
-        raise UserError(
-            "This algorithm runs in one process. Run without torchrun; a sweep uses several GPUs."
-        )
+        raise UserError("This algorithm runs in one process. Drop torchrun; a sweep uses several GPUs.")
 
     def set_learning_rate(self, rate: float) -> None:
         pass

@@ -15,25 +15,16 @@ Registered = TypeVar("Registered", bound=type[Algorithm])
 def register_algorithm(algorithm: Registered) -> Registered:
     """A class decorator. It makes an algorithm known by its class's name."""
     if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)) or isabstract(algorithm):
-        raise UserError(
-            f"{algorithm!r} is no algorithm. Derive it from one, such as asgdro_plugin.plugins.ERM."
-        )
+        raise UserError(f"{algorithm!r} is no algorithm. Derive it from one, like asgdro_plugin.plugins.ERM.")
     inherited = {name for base in algorithm.__bases__ for name in getattr(base, "model_fields", ())}
     kind: type[Algorithm] = algorithm
-    fields, defaults = kind.model_fields, kind.defaults
-    for names, remedy in [
-        (inherited & get_annotations(algorithm).keys(), "It is inherited, so set its default in `defaults`"),
-        (
-            [n for n in fields if fields[n].is_required() or isinstance(fields[n].default, Choice)],
-            "Use hparam",
-        ),
-        ([n for n in defaults if n not in fields], "`defaults` takes the names of its hyperparameters only"),
-        (
-            [n for n in defaults if not isinstance(defaults[n], Choice)],
-            "Write `defaults = fixed(name=value)`",
-        ),
-    ]:
-        if names:
-            raise UserError(f"{algorithm.__name__} declares {min(names)} wrongly. {remedy}.")
+    for name, field in kind.model_fields.items():
+        if name in inherited and name in get_annotations(kind):
+            raise UserError(f"{kind.__name__} inherits {name}. Set it with `defaults = fixed({name}=...)`.")
+        if field.is_required() or isinstance(field.default, Choice):
+            raise UserError(f'{kind.__name__} must declare {name} as `= hparam(DEFAULT, "Its meaning")`.')
+    for name, choice in kind.defaults.items():
+        if not (name in kind.names() and isinstance(choice, Choice)):
+            raise UserError(f"Correct {name} in {kind.__name__}.defaults, which takes fixed(NAME=VALUE).")
     ALGORITHMS.add(algorithm.__name__, algorithm, algorithm.__module__)
     return algorithm

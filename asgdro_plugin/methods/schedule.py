@@ -43,15 +43,11 @@ class Schedule:
 
 class Pacing(Settings):
     epochs: PositiveInt | None = option(None, "The length of a run, unless `--steps` is given")
-    scheduler: Literal["constant", "linear", "cosine", "exponential"] = option(
-        "constant", "How the rate falls"
-    )
+    scheduler: Literal["constant", "linear", "cosine", "exponential"] = option("constant", "How `lr` falls")
     warmup_steps: NonNegativeInt = option(0, "The steps over which it first rises from 0")
-    lr_decay: float = option(
-        0.96, "Its factor after each epoch", gt=0, le=1, only_if=("scheduler", ["exponential"])
-    )
+    lr_decay: float = option(0.96, "Its factor an epoch", gt=0, le=1, only_if=("scheduler", ["exponential"]))
 
-    def scheduled(self, lr: float, schedule: Schedule, step: int) -> float:
+    def rate_at(self, lr: float, schedule: Schedule, step: int) -> float:
         """A function of the step alone, so a resumed run needs no scheduler state."""
         if step < self.warmup_steps:
             return lr * step / self.warmup_steps

@@ -39,9 +39,7 @@ class Optimizing(Settings):
 class Stepping(Optimizing, Loading):
     """The step with neither half, which is ERM's."""
 
-    micro_batch: PositiveInt | None = option(
-        None, "The most examples in one call of the model", null_is_off=True
-    )
+    micro_batch: PositiveInt | None = option(None, "The most examples in one call", null_is_off=True)
     precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Of the training passes", known_as=["amp"])
     fast_paths: bool = option(True, "Shortcuts that change results by rounding alone")
 
@@ -63,9 +61,7 @@ class Perturbing(Stepping):
     perturbation: Literal["shared", "per_group", "momentum"] = option(
         "shared", "Where its direction comes from", is_tuned=False
     )
-    ascent_fraction: float = option(
-        1.0, "The share of each group in the ascent pass", gt=0, le=1, is_tuned=False
-    )
+    ascent_fraction: float = option(1.0, "Each group's share in the ascent", gt=0, le=1, is_tuned=False)
 
     def step_options(self, task: Task) -> dict[str, Any]:
         return super().step_options(task) | self.model_dump(include=Perturbing.names() - Stepping.names())

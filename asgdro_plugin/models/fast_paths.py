@@ -4,9 +4,10 @@ None changes the network, so its checkpoints and its parameters' layout stay the
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.models.batch_norm_paths import Fold, find_folds, folding
 from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.models.networks import batch_norms
@@ -97,3 +99,21 @@ def _as_linear(
         taps.append(slice(pad, pad + seen))
     flat = F.linear(x[:, :, pixels[0], pixels[1]].flatten(1), weight[:, :, taps[0], taps[1]].flatten(1), bias)
     return flat[:, :, None, None]
+
+
+def compiled_call(network: nn.Module, *inputs: Any) -> Tensor:
+    """The network is not wrapped, so its checkpoints have the same keys with and without."""
+    from torch._dynamo.exc import BackendCompilerFailed
+
+    try:
+        return _compiled()(network, *inputs)
+    except BackendCompilerFailed as error:
+        raise UserError(
+            f"torch.compile failed ({first_line(error)}). It needs a C++ compiler, and Triton on a GPU. "
+            "Install them, or switch compile off."
+        ) from error
+
+
+@cache
+def _compiled() -> Callable[..., Tensor]:
+    return torch.compile(lambda network, *inputs: network(*inputs))

@@ -1,9 +1,12 @@
-"""Switching a model to eval mode for a while."""
+"""Switching a model to eval mode for a while, and leaving it as it was."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import nn
+
+from asgdro_plugin.core.buffers import BufferSnapshot, buffer_slots
 
 
 @contextmanager
@@ -17,3 +20,17 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         model.train(modes[model])  # Some layers drop here what they cached in eval mode.
         for layer, mode in modes.items():
             layer.training = mode
+
+
+@contextmanager
+def measuring(model: nn.Module) -> Iterator[None]:
+    """Eval mode with gradients on. Afterwards modes and buffers are as before."""
+    if not isinstance(model, nn.Module):
+        raise TypeError("model must be the torch.nn.Module itself, not its parameters.")
+    buffers = BufferSnapshot()
+    with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
+        buffers.save(buffer_slots(model))
+        try:
+            yield
+        finally:
+            buffers.restore()

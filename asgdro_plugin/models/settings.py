@@ -1,5 +1,7 @@
 """The hyperparameters of the networks. They need no torch, so a plan can check them."""
 
+from typing import Literal
+
 from pydantic import PositiveInt
 
 from asgdro_plugin.hparams import Choice, hparam, one_of, option
@@ -8,13 +10,9 @@ from asgdro_plugin.hub import Backbone, Pretrained
 
 class Network(Backbone):
     freeze_bn: bool = option(False, "Keeps batch norm's statistics fixed")
-    resnet_dropout: float = option(
-        0.0, "Dropout on the features of any backbone", ge=0, lt=1, known_as=["dropout"]
-    )
+    resnet_dropout: float = option(0.0, "Dropout on the features", ge=0, lt=1, known_as=["dropout"])
     nonlinear_classifier: bool = option(False, "A three-layer head")
-    resnet50_augmix: bool = option(
-        True, "DomainBed's switch for AugMix weights", only_if=("backbone", [None])
-    )
+    resnet50_augmix: bool = option(True, "DomainBed's switch for AugMix", only_if=("backbone", [None]))
     resnet18: bool = option(False, "DomainBed's switch for a ResNet-18", only_if=("backbone", [None]))
 
 
@@ -30,3 +28,7 @@ class PromptNetwork(ClipModel):
     mlp_depth: int = hparam(3, "The layers of the network that makes them", ge=2)
     mlp_width: PositiveInt = hparam(one_of(512, 256, 512), "Its width")
     mlp_dropout: float = hparam(one_of(0.1, 0.0, 0.1), "Its dropout", ge=0, lt=1)
+    sentence_prompt: bool = option(False, 'Puts "a photo of a" before the name')
+    joint_logits: bool = option(False, "The original code's loss")
+    domain_tokens: Literal["batch", "train_mean"] | None = option(None, "The mean that predictions use")
+    text_checkpointing: bool | None = option(None, "Recomputes activations", affects_results=False)

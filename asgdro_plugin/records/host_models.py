@@ -31,21 +31,15 @@ def load_host_model(path: Path) -> HostModel:
         with suppress(Exception), torch.serialization.safe_globals(_numpy_scalars()):
             if torch.serialization.get_unsafe_globals_in_checkpoint(path):
                 cause = "it holds Python objects, which could run code"
-        raise UserError(
-            f"Cannot read {path}: {cause}. Use a file as DomainBed's training script saves it."
-        ) from error
+        raise UserError(f"Cannot read {path}: {cause}. Use a file as DomainBed saves it.") from error
     try:
-        model = HostModel(
-            dict(saved["args"]),
-            {
-                name: v.item() if isinstance(v, np.generic) else v
-                for name, v in saved["model_hparams"].items()
-            },
+        hparams = {n: v.item() if isinstance(v, np.generic) else v for n, v in saved["model_hparams"].items()}
+        sizes = (
             tuple(saved["model_input_shape"]),
             int(saved["model_num_classes"]),
             int(saved["model_num_domains"]),
-            dict(saved["model_dict"]),
         )
+        model = HostModel(dict(saved["args"]), hparams, *sizes, dict(saved["model_dict"]))
         if model.args.keys() >= NEEDED_ARGS:
             return model
     except (AttributeError, IndexError, KeyError, TypeError, ValueError):

@@ -34,25 +34,21 @@ class FolderBusy(UserError):
 
 
 @dataclass(frozen=True)
+class _File:
+    name: str
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
 
-    @property
-    def last_checkpoint(self) -> Path:
-        return self.path / LAST
-
-    @property
-    def selected_checkpoint(self) -> Path:
-        return self.path / SELECTED
-
-    @property
-    def predictions(self) -> Path:
-        """The selected model's, kept even where models are not."""
-        return self.path / PREDICTIONS
-
-    @property
-    def log(self) -> Path:
-        return self.path / LOG
+    last_checkpoint = _File(LAST)
+    selected_checkpoint = _File(SELECTED)
+    predictions = _File(PREDICTIONS)  # The selected model's, kept even where models are not.
+    log = _File(LOG)
 
     def step_checkpoint(self, step: int) -> Path:
         return self.path / f"step{step}.pt"
@@ -104,9 +100,7 @@ class RunFolder:
         """The ``selected`` or ``last`` checkpoint, or the path itself if that is a file."""
         path = self.path if self.path.is_file() else self.path / {"selected": SELECTED, "last": LAST}[which]
         if self.host_model:
-            raise UserError(
-                f"{self.path} is a run of DomainBed's, which saves no preprocessing. Use `asgdro train`."
-            )
+            raise UserError(f"{self.path} is DomainBed's, which saves no preprocessing. Use `asgdro train`.")
         if path.is_file():
             return path
         raise UserError(
@@ -116,19 +110,14 @@ class RunFolder:
 
     def checkpoint_of(self, step: int, *, is_selected: bool, is_last: bool) -> Path | None:
         """The file that holds the model of that step, ours or DomainBed's, if one was kept."""
-        names = (
-            [SELECTED] * is_selected
-            + [LAST, HOST_MODEL] * is_last
-            + [f"step{step}.pt", f"model_step{step}.pkl"]
-        )
+        names = [SELECTED] * is_selected + [LAST, HOST_MODEL] * is_last
+        names += [f"step{step}.pt", f"model_step{step}.pkl"]
         return next((self.path / name for name in names if (self.path / name).exists()), None)
 
     def _work(self) -> list[str]:
         """The names of any results and models in the folder."""
         names = [RESULTS, DONE, LAST, SELECTED, PREDICTIONS, HOST_MODEL]
-        return [name for name in names if (self.path / name).exists()] + [
-            p.name for p in self.path.glob("step*.pt")
-        ]
+        return [path.name for name in [*names, "step*.pt"] for path in self.path.glob(name)]
 
     def check_is_no_run(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -153,9 +142,7 @@ class RunFolder:
             more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
         if not (self.last_checkpoint.exists() or (self.path / SPARE_RESULTS).exists() or self.is_finished):
-            raise UserError(
-                f"{self.path} holds an incomplete run without its {LAST}, so it cannot resume. {REMEDY}"
-            )
+            raise UserError(f"{self.path} holds a run without its {LAST}, so it cannot resume. {REMEDY}")
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the run's results."""
@@ -179,13 +166,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=timeout)
         except Timeout:
-            raise FolderBusy(
-                f"Another process is training in {self.path}. Wait for it, or stop it."
-            ) from None
+            raise FolderBusy(f"Another process is training in {self.path}. Wait, or stop it.") from None
         except OSError as error:
-            raise UserError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --output_dir."
-            ) from None
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Change --output_dir.") from None
         try:
             yield
         finally:
@@ -240,9 +223,7 @@ def _parsed(line: str, path: Path) -> Record | None:
         return None
     if not (isinstance(record, dict) and "step" in record and isinstance(record.get("args"), dict)):
         return None
-    if any(
-        isinstance(value, str) and key.endswith(("_acc", "step", "_version")) for key, value in record.items()
-    ):
+    if any(isinstance(v, str) and key.endswith(("_acc", "step", "_version")) for key, v in record.items()):
         return None
     check_format(record, path)
     return record

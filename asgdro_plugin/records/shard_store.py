@@ -9,9 +9,9 @@ import logging
 import os
 import uuid
 import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
+from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ class ShardStore:
     def read(self, keys: Collection[bytes]) -> dict[bytes, Row]:
         """The rows of those keys that the store has."""
         found: dict[bytes, Row] = {}
-        for path in sorted(self._shards()):
+        for path in sorted(map(Path, glob(f"{escape(str(self._folder))}/*.npz"))):  # noqa: PTH207  It never raises.
             try:
                 with zipfile.ZipFile(path) as shard:
                     stored = _array(shard, "keys").view(f"V{KEY_BYTES}").ravel().tolist()
@@ -60,25 +60,11 @@ class ShardStore:
                         found.update(zip([stored[i] for i in hits], _array(shard, "rows")[hits], strict=True))
             except OSError:  # It may be sound, and only out of reach.
                 continue
-            except (
-                zipfile.BadZipFile,
-                EOFError,
-                KeyError,
-                NotImplementedError,
-                RuntimeError,
-                ValueError,
-                zlib.error,
-            ):
+            except Exception:  # Damage shows as any of several errors.
                 log.warning("%s is damaged. What it held will be computed again.", path)
                 with suppress(OSError):
                     path.unlink()
         return found
-
-    def _shards(self) -> list[Path]:
-        try:
-            return list(self._folder.glob("*.npz"))
-        except OSError:
-            return []
 
     def write(self, rows: Mapping[bytes, Row]) -> None:
         if not rows or not self._writable:
@@ -90,13 +76,14 @@ class ShardStore:
                 np.savez(file, keys=keys, rows=np.stack(list(rows.values())))
         except (OSError, UserError):
             self._writable = False
-            log.warning(
-                "Cannot write to the cache %s. Results are the same, but later jobs are slower.", self._folder
-            )
+            log.warning("Cannot write to the cache %s. That only makes later jobs slower.", self._folder)
 
-    @contextmanager
-    def filling(self) -> Iterator[None]:
-        """Wait for any other job that is filling the store, so that the work is done once."""
+    def completed(
+        self, wanted: Mapping[bytes, Any], fill: Callable[[Any], dict[bytes, Row]]
+    ) -> dict[bytes, Row]:
+        """``fill`` computes what the store lacks, after any other job's turn, so the work is done once."""
+        if len(found := self.read(wanted)) == len(wanted):
+            return found
         with ExitStack() as held:
             with suppress(OSError, NotImplementedError):  # The lock only saves time.
                 self._folder.mkdir(parents=True, exist_ok=True)
@@ -106,4 +93,5 @@ class ShardStore:
                 except Timeout:
                     log.warning("Waiting for another job to fill the cache %s.", self._folder)
                     held.enter_context(lock.acquire())
-            yield
+            found |= self.read(wanted.keys() - found.keys())
+            return found | fill({key: each for key, each in wanted.items() if key not in found})

@@ -31,11 +31,7 @@ def find_runs(root: Path) -> list[RunFolder]:
 
 def our_runs_in(root: Path) -> list[Path]:
     """The folders directly in ``root`` that our runner or launcher made."""
-    runs = [
-        path
-        for path in sorted(root.glob("*"))
-        if any((path / n).exists() for n in (MANIFEST, FAILED, SLURM_ID))
-    ]
+    runs = sorted({mark.parent for name in (MANIFEST, FAILED, SLURM_ID) for mark in root.glob(f"*/{name}")})
     if not runs:
         raise UserError(f"There are no runs of ours in {root}. Give the sweep's --output_dir.")
     return runs

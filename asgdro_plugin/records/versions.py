@@ -10,16 +10,7 @@ from typing import Any
 from asgdro_plugin.errors import UserError
 
 FORMAT_VERSION = 1
-LIBRARIES = (
-    "asgdro_plugin",
-    "torch",
-    "torchvision",
-    "timm",
-    "numpy",
-    "wilds",
-    "open_clip_torch",
-    "transformers",
-)
+REQUIRED_LIBRARIES = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
 
 
 def installed_version(distribution: str) -> str | None:
@@ -31,7 +22,7 @@ def installed_version(distribution: str) -> str | None:
 
 @cache
 def library_versions() -> dict[str, str]:
-    found = {name: number for name in LIBRARIES if (number := installed_version(name))}
+    found = {name: v for name in (*REQUIRED_LIBRARIES, "transformers") if (v := installed_version(name))}
     return {"python": platform.python_version(), **found}
 
 

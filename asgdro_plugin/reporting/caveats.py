@@ -1,6 +1,6 @@
 """What a reader must know before trusting a row: runs that are not alike, or not used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.reporting.runs import Run, grouped
@@ -32,8 +32,12 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _differences(runs: Sequence[Run]) -> list[str]:
-    settings = [run.identity.overrides | run.identity.conditions for run in runs]
-    return [name for name in sorted(set().union(*settings)) if len({repr(s.get(name)) for s in settings}) > 1]
+    given = [run.identity.overrides | run.identity.conditions for run in runs]
+    return sorted(_varied(given) | _varied([run.identity.undrawn for run in runs if run.identity.undrawn]))
+
+
+def _varied(settings: Sequence[Mapping[str, object]]) -> set[str]:
+    return {name for name in set().union(*settings) if len({repr(each.get(name)) for each in settings}) > 1}
 
 
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
@@ -64,10 +68,8 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
-    for dataset, own in grouped(
-        (run for run in runs if not run.algorithm or run.algorithm.gains_from_search()),
-        lambda run: run.args["dataset"],
-    ).items():
+    searched = (run for run in runs if not run.algorithm or run.algorithm.gains_from_search())
+    for dataset, own in grouped(searched, lambda run: run.args["dataset"]).items():
         by_algorithm = grouped(own, lambda run: run.args["algorithm"])
         draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}
         if len(set(draws.values())) > 1:

@@ -23,38 +23,26 @@ def curvature_tables(rows: Sequence[Row]) -> list[Table]:
 def _of_one_model(rows: Sequence[Row]) -> Table:
     first = rows[0]
     step = "" if first["step"] is None else f" at step {first['step']}"
-    return Table(
-        f"{first['algorithm']}{step}, on {first['dataset']}'s {first['split']} split: {first['checkpoint']}",
-        ["Group", "Examples", "Loss", "Gradient norm", *_ranks(first)],
-        [
-            [
-                row["group"] if row["kind"] == "group" else f"({row['kind']})",
-                str(row["examples"]),
-                *map(_number, [row["loss"], row["gradient_norm"], *row["eigenvalues"]]),
-            ]
-            for row in rows
-        ],
+    title = (
+        f"{first['algorithm']}{step}, on {first['dataset']}'s {first['split']} split: {first['checkpoint']}"
     )
+    table = Table(title, ["Group", "Examples", "Loss", "Gradient norm", *_ranks(first)], [])
+    for row in rows:
+        name = row["group"] if row["kind"] == "group" else f"({row['kind']})"
+        figures = map(_number, [row["loss"], row["gradient_norm"], *row["eigenvalues"]])
+        table.rows.append([name, str(row["examples"]), *figures])
+    return table
 
 
 def _comparison(rows: Sequence[Row]) -> Table:
     pools = [pool for pool in POOLS if any(row["kind"] == pool for row in rows)]
     columns = [(rank, pool) for rank in range(len(rows[0]["eigenvalues"])) for pool in pools]
-    body = [
-        [
-            title,
-            str(len({row["checkpoint"] for row in own})),
-            " / ".join(_examples(own, pool) for pool in pools),
-            *(_mean([r["eigenvalues"][rank] for r in own if r["kind"] == pool]) for rank, pool in columns),
-        ]
-        for title, own in grouped(rows, lambda row: row["title"]).items()
-    ]
-    header = [
-        "Algorithm",
-        "Runs",
-        "Examples",
-        *(f"{_ranks(rows[0])[rank]}, {pool}" for rank, pool in columns),
-    ]
+    body = []
+    for title, own in grouped(rows, lambda row: row["title"]).items():
+        counts = [str(len({row["checkpoint"] for row in own})), " / ".join(_examples(own, p) for p in pools)]
+        means = (_mean([r["eigenvalues"][rank] for r in own if r["kind"] == pool]) for rank, pool in columns)
+        body.append([title, *counts, *means])
+    header = ["Algorithm", "Runs", "Examples", *(f"{_ranks(rows[0])[k]}, {pool}" for k, pool in columns)]
     datasets = " and ".join(dict.fromkeys(row["dataset"] for row in rows))
     return Table(f"Hessian eigenvalues on the {rows[0]['split']} split of {datasets}", header, body)
 

@@ -61,7 +61,7 @@ def as_csv(report: Report, details: bool) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])
     writer.writerows(
-        [json.dumps(v) if isinstance(v, list) else csv_safe(v) for v in row.values()] for row in rows
+        [json.dumps(v) if isinstance(v, list) else csv_safe(v) for v in r.values()] for r in rows
     )
     return text.getvalue()
 

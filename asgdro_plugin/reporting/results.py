@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.records.scores import display_scale
 from asgdro_plugin.records.sweep_folder import jobs_not_started
 from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
@@ -62,10 +62,7 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        return [
-            *(f"{folder.path} is unfinished, and is left out." for folder in self.unfinished),
-            *self.notes,
-        ]
+        return [f"{folder.path} is unfinished, and is left out." for folder in self.unfinished] + self.notes
 
 
 def build_report(root: Path, selection: str | None = None) -> Report:
@@ -81,15 +78,9 @@ def build_report(root: Path, selection: str | None = None) -> Report:
             report.cells += _fixed_split_cells(*names, runs)
         report.notes += caveats(runs)
     report.notes += uneven_searches(report.runs)
-    if blind := {
-        pick.run.folder.path
-        for cell in report.cells
-        for pick in cell.picks
-        if not np.isfinite(pick.validation)
-    }:
-        report.notes.append(
-            f"{len(blind)} run(s), such as {min(blind)}, were selected without a validation score."
-        )
+    picks = (pick for cell in report.cells for pick in cell.picks)
+    if blind := {pick.run.folder.path for pick in picks if not np.isfinite(pick.validation)}:
+        report.notes.append(f"{len(blind)} run(s), such as {min(blind)}, had no validation score.")
     if waiting := jobs_not_started(root):
         report.notes.append(
             f"{len(waiting)} jobs of the latest launch have not started, such as {waiting[0].name}."

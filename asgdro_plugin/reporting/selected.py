@@ -50,9 +50,7 @@ def _selected_in(sweep: Path, checkpoint: str) -> list[Entry]:
     ]
     if len({(cell.dataset, cell.test_env) for cell in cells}) != 1:
         cause = "several data sets or test domains" if cells else "no finished run that can be scored"
-        raise UserError(
-            f"{sweep} holds {cause}. Give single runs; `asgdro report --details` names the selected."
-        )
+        raise UserError(f"{sweep} holds {cause}. Give single runs; `asgdro report --details` names them.")
     for warning in report.warnings:
         log.warning("%s", warning)
     picks = {cell.algorithm: cell.picks for cell in reversed(cells)}

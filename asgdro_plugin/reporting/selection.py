@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asgdro_plugin.records.run_folder import Record
-from asgdro_plugin.records.selection import selected_record, validation_score
+from asgdro_plugin.records.scores import selected_record, validation_score
 from asgdro_plugin.reporting.runs import Run, grouped
 
 
@@ -88,6 +88,4 @@ def select(rule: str, runs: Sequence[Run], test_env: int = -1) -> Pick | None:
     by_setting = grouped(runs, lambda run: run.identity.setting)
     settings = sorted(by_setting, reverse=True)
     picks = (pick for setting in settings for pick in RULES[rule](by_setting[setting], test_env))
-    return max(
-        picks, key=lambda pick: -np.inf if np.isnan(pick.validation) else pick.validation, default=None
-    )
+    return max(picks, key=lambda p: -np.inf if np.isnan(p.validation) else p.validation, default=None)

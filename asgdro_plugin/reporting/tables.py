@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from asgdro_plugin.records.metrics import decimals, display_scale
+from asgdro_plugin.records.scores import decimals, display_scale
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.seeding import replicate_number
@@ -70,10 +70,8 @@ def _any_of(names: Iterable[str]) -> str:
 
 def averages_of(report: Report) -> list[Table]:
     """Each data set's Avg, and their mean, where there are several data sets of domains."""
-    tables = []
-    for rule, cells in grouped(
-        (c for c in report.cells if c.test_env == AVERAGE), lambda c: c.selection
-    ).items():
+    tables, averages = [], [cell for cell in report.cells if cell.test_env == AVERAGE]
+    for rule, cells in grouped(averages, lambda c: c.selection).items():
         datasets = sorted({cell.dataset for cell in cells})
         trials = max(len(cell.values) for cell in cells)
         rows = []
@@ -93,19 +91,13 @@ def selections_of(report: Report) -> list[Table]:
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
         picks = {(c.algorithm, c.test_env or "", id(p.record)): p for c in cells for p in c.picks}
         varied = _varied_hparams(run for run in report.runs if run.args["dataset"] == dataset)
-        rows = [
-            [
-                algorithm,
-                test_env,
-                str(replicate_number(pick.run.args) if rule == "validation" else pick.run.args["trial_seed"]),
-                str(pick.record["step"]),
-                ", ".join(
-                    f"{name}={_brief(pick.run.hparams[name])}" for name in varied if name in pick.run.hparams
-                ),
-                str(pick.checkpoint or f"not kept by {pick.run.folder.path}"),
-            ]
-            for (algorithm, test_env, _), pick in picks.items()
-        ]
+        rows = []
+        for (algorithm, test_env, _), pick in picks.items():
+            run, hparams = pick.run, pick.run.hparams
+            trial = replicate_number(run.args) if rule == "validation" else run.args["trial_seed"]
+            values = ", ".join(f"{name}={_brief(hparams[name])}" for name in varied if name in hparams)
+            place = pick.checkpoint or f"not kept by {run.folder.path}"
+            rows.append([algorithm, test_env, str(trial), str(pick.record["step"]), values, str(place)])
         header = ["Algorithm", "Test domain", "Trial", "Step", "Hyperparameters that vary", "Checkpoint"]
         title = f"{dataset}: the models selected on {RULE_TITLES.get(rule, rule)}"
         tables.append(Table(title, header, rows, is_numeric=False))

@@ -28,11 +28,7 @@ class Identity:
 
     @cached_property
     def flags(self) -> dict[str, Any]:
-        return {
-            name: self.args.get(name, usual)
-            for name, usual in DEFAULT_FLAGS.items()
-            if name not in _INCIDENTAL
-        }
+        return {n: self.args.get(n, usual) for n, usual in DEFAULT_FLAGS.items() if n not in _INCIDENTAL}
 
     @cached_property
     def conditions(self) -> dict[str, Any]:
@@ -45,6 +41,11 @@ class Identity:
         return _affecting_results(json.loads(self.args.get("hparams") or "{}"))
 
     @property
+    def undrawn(self) -> dict[str, Any]:
+        """The values of a run on the defaults. They differ if a default has changed between runs."""
+        return {} if self.args["hparams_seed"] else _affecting_results(self.values)
+
+    @property
     def stored(self) -> dict[str, Any]:
         """As a run's folder keeps it. A run resumes only where all of it agrees."""
         hparams = {f"hparams.{name}": value for name, value in _affecting_results(self.values).items()}
@@ -53,7 +54,8 @@ class Identity:
     @cached_property
     def setting(self) -> tuple[int, str]:
         """Equal for runs at one point of a search, though each trial draws its own values there."""
-        return self.args["hparams_seed"], json.dumps([self.overrides, self.conditions], sort_keys=True)
+        parts = [self.overrides, self.conditions, self.undrawn]
+        return self.args["hparams_seed"], json.dumps(parts, sort_keys=True)
 
     @property
     def configuration(self) -> str:

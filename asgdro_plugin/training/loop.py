@@ -5,14 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-import torch
-
+from asgdro_plugin.data.loading import seeded
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.records.checkpoints import load_checkpoint
-from asgdro_plugin.records.run_folder import Record, RunFolder
+from asgdro_plugin.records.run_folder import MANIFEST, Record, RunFolder
 from asgdro_plugin.records.run_log import logging_to
-from asgdro_plugin.registry import load_plugins
+from asgdro_plugin.registry import warn_of_broken_plugins
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.devices import seed_torch
 from asgdro_plugin.training.identity import Identity
@@ -20,7 +19,7 @@ from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.plan import Plan
 from asgdro_plugin.training.stages import Stages
 from asgdro_plugin.training.state import RunState
-from asgdro_plugin.training.steps import Share, Steps
+from asgdro_plugin.training.steps import Steps
 from asgdro_plugin.training.team import Team, joining
 
 log = logging.getLogger(__name__)
@@ -33,8 +32,7 @@ def train(plan: Plan, *, holds_folder: bool = False) -> list[Record]:
     ``holds_folder`` is for a launcher that has locked the folder and opened its log already.
     """
     folder = RunFolder(plan.job.output_dir)
-    for failure in load_plugins():  # One may have tried to take this algorithm's name.
-        log.warning("%s", failure)
+    warn_of_broken_plugins()
     if begun := _begun(folder):
         plan = plan.with_defaults_of(Identity(begun["args"], begun["hparams"]))
     folder.check_holds(plan.identity.stored)
@@ -44,11 +42,12 @@ def train(plan: Plan, *, holds_folder: bool = False) -> list[Record]:
 
 def _begun(folder: RunFolder) -> dict[str, Any]:
     """The settings that the folder's run began with, if it holds one of ours."""
+    if not (folder.path / MANIFEST).exists():
+        return {}
     if not folder.is_finished and folder.last_checkpoint.exists():
         saved = load_checkpoint(folder.last_checkpoint)
-        return {key: saved[key] for key in ("args", "hparams", "schedule") if key in saved}
-    records = folder.read_records(warns=False)
-    return records[-1] if records and "format_version" in records[-1] else {}
+        return {key: saved.get(key) for key in ("args", "hparams", "schedule")}
+    return next(iter(folder.read_records(warns=False)), {})
 
 
 def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool, lengths: Any) -> list[Record]:
@@ -74,13 +73,10 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool, length
         method.distribute()
         seed_torch(seed + team.rank)  # Each process needs its own dropout.
     data = method.prepare(data)
-    stages = Stages(
-        iter(algorithm.stages(method, data, schedule, seed)), method, schedule.steps, seed, team.device
-    )
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # Mistakes show now, and a tokenizer loads before any worker forks.
-        data.train.source.load(data.train.rows[Share(stages.at(0), team.rank, team.size)(0)[:1]])
+    stages = Stages(algorithm.stages(method, data, schedule, seed), method, schedule.steps, seed, team.device)
+    stages.at(0)  # A sampler's mistakes show before the folder is touched.
+    with seeded(seed):  # A tokenizer loads now, and not in each loader worker.
+        data.train.source.load(data.train.rows[:1])
     state = RunState(plan, method, team, schedule, stages)
 
     with ExitStack() as held:

@@ -11,7 +11,7 @@ from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.errors import UserError, match_name
+from asgdro_plugin.errors import UserError, check_least, match_name
 from asgdro_plugin.hparams import draw, parse_json
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
@@ -55,10 +55,7 @@ class Plan:
 
     def with_defaults_of(self, begun: Identity) -> "Plan":
         """A run keeps the defaults that it began with. What a user set, then or now, must still agree."""
-        if (begun.flags, begun.overrides.keys() <= self.identity.overrides.keys()) != (
-            self.identity.flags,
-            True,
-        ):
+        if begun.flags != self.identity.flags or begun.overrides.keys() - self.identity.overrides.keys():
             return self
         given = {name for name, value in self.identity.overrides.items() if _is_set(name, value)}
         names = (name for name in {*begun.values, *self.hparams} - given if traits_of(name).affects_results)
@@ -76,35 +73,19 @@ def plan(job: Job) -> Plan:
     for name in Columns.__dataclass_fields__:
         if getattr(job, name) and not dataset.is_table:
             raise UserError(f"--{name} is for tables, and {dataset.name} is none. Remove it.")
-    job = replace(
-        job,
-        dataset=dataset.name,
-        algorithm=algorithm.__name__,
-        test_envs=_test_envs(job, dataset),
-        output_dir=Path(job.output_dir).expanduser(),
-        data_dir=None if job.data_dir is None else Path(job.data_dir).expanduser().absolute(),
-    )
+    job = replace(job, dataset=dataset.name, algorithm=algorithm.__name__, test_envs=_test_envs(job, dataset))
+    data_dir = job.data_dir and Path(job.data_dir).expanduser().absolute()
+    job = replace(job, output_dir=Path(job.output_dir).expanduser(), data_dir=data_dir)
     job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
     return Plan(job, dataset, _hparams(job, dataset, algorithm))
 
 
 def _check_numbers(job: Job) -> None:
-    for name, least in {
-        "steps": 1,
-        "checkpoint_freq": 1,
-        "seed": 0,
-        "trial_seed": 0,
-        "hparams_seed": 0,
-    }.items():
-        value = getattr(job, name)
-        if value is not None and value < least:
-            raise UserError(f"--{name} is {value}. Give {least} or more.")
+    check_least(job, steps=1, checkpoint_freq=1, seed=0, trial_seed=0, hparams_seed=0)
     if not 0 < job.holdout_fraction < 1:
         raise UserError(f"--holdout_fraction is {job.holdout_fraction}. Give a number between 0 and 1.")
     if not 0 <= job.uda_holdout_fraction < 1:
-        raise UserError(
-            f"--uda_holdout_fraction is {job.uda_holdout_fraction}. Give a number from 0, below 1."
-        )
+        raise UserError(f"--uda_holdout_fraction is {job.uda_holdout_fraction}. Give 0 or more, below 1.")
 
 
 def _test_envs(job: Job, dataset: DatasetSpec) -> tuple[int, ...]:

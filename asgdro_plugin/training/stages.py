@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,51 +14,46 @@ from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.devices import random_state, restore_random_state
 
 
+@dataclass
 class Stages:
     """The code between two stages may do anything, so a resume runs it again on the model that it saw."""
 
-    def __init__(
-        self, stages: Iterator[Stage], method: Method, steps: int, seed: int, device: torch.device
-    ) -> None:
-        self._stages, self._method, self._steps, self._seed, self._device = (
-            stages,
-            method,
-            steps,
-            seed,
-            device,
-        )
+    stages: Iterator[Stage]
+    method: Method
+    steps: int
+    seed: int
+    device: torch.device
+
+    def __post_init__(self) -> None:
         self.models_at_ends: list[dict[str, Any]] = []
+        self.stages = iter(self.stages)  # It may be a list.
         self._current = self._next()
 
     def at(self, step: int) -> Stage:
         while self._current and self._current.until <= step:
             self._advance()
-        if not self._current or self._current.until > self._steps:
-            raise UserError(
-                f"The algorithm's stages do not end at step {self._steps}. End the last at schedule.steps."
-            )
+        if not self._current or self._current.until > self.steps:
+            raise UserError(f"The stages do not end at step {self.steps}. End the last at schedule.steps.")
         return self._current
 
     def finish(self) -> None:
         """Run what follows the last step. It is saved with that step, so it is never run again."""
         if self._next():
-            raise UserError(
-                "The algorithm has a stage after the run's last step. Raise --steps, or shorten a stage."
-            )
+            raise UserError("A stage comes after the run's last step. Raise --steps, or shorten a stage.")
 
     def replay(self, models_at_ends: list[dict[str, Any]]) -> None:
         for model in models_at_ends[len(self.models_at_ends) :]:
-            self._method.load_state_dict(model)
+            self.method.load_state_dict(model)
             self._advance()
 
     def _advance(self) -> None:
-        self.models_at_ends.append(deepcopy(self._method.state_dict()))
+        self.models_at_ends.append(deepcopy(self.method.state_dict()))
         self._current = self._next()
 
     def _next(self) -> Stage | None:
-        before = random_state(self._device)
-        torch.manual_seed(seed_hash(self._seed, "stage", len(self.models_at_ends)))
+        before = random_state(self.device)
+        torch.manual_seed(seed_hash(self.seed, "stage", len(self.models_at_ends)))
         try:
-            return next(self._stages, None)
+            return next(self.stages, None)
         finally:
-            restore_random_state(before, self._device)
+            restore_random_state(before, self.device)

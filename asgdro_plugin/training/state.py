@@ -10,7 +10,7 @@ from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights, save_checkpoint
 from asgdro_plugin.records.run_folder import Record, RunFolder
-from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
 from asgdro_plugin.training.plan import Plan
 from asgdro_plugin.training.stages import Stages

@@ -14,8 +14,7 @@ from asgdro_plugin.data.grouped import GroupedData, Rows
 from asgdro_plugin.data.loading import load_batches
 from asgdro_plugin.errors import Interrupted, UserError
 from asgdro_plugin.methods.schedule import Stage
-from asgdro_plugin.records.metrics import shown
-from asgdro_plugin.records.selection import validation_score
+from asgdro_plugin.records.scores import shown, validation_score
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.evaluation import evaluate
@@ -27,7 +26,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 600  # An epoch may take hours.
 
 
 @dataclass(frozen=True)
-class Share:
+class _Share:
     """One process's part of each batch. Together they make the batch of a one-process run."""
 
     stage: Stage
@@ -37,9 +36,7 @@ class Share:
     def __call__(self, step: int) -> Rows:
         positions = np.asarray(self.stage.sampler(step))
         if len(positions) < self.size:
-            raise UserError(
-                f"A batch of {len(positions)} cannot be shared by {self.size} process(es). Raise batch_size."
-            )
+            raise UserError(f"A batch of {len(positions)} cannot serve {self.size} ranks. Raise batch_size.")
         return positions[self.rank :: self.size]
 
 
@@ -61,7 +58,7 @@ class Steps:
 
     def _run_stage(self, stage: Stage, advance: Callable[[int], None]) -> None:
         state, team, method = self._state, self._state.team, self._state.method
-        steps, share = range(state.step + 1, stage.until), Share(stage, team.rank, team.size)
+        steps, share = range(state.step + 1, stage.until), _Share(stage, team.rank, team.size)
         seed, workers = self._seed + team.rank, method.settings.num_workers
         batches = load_batches(self._data.train, share, steps, seed=seed, workers=workers, device=team.device)
         with closing(batches):
@@ -114,9 +111,9 @@ class Steps:
             "args": state.plan.job.args,
             "hparams": state.plan.hparams,
             **(
-                {"environments": list(data.environments)}
+                {"environments": [*data.environments]}
                 if data.environments
-                else {"headline": list(data.headline)}
+                else {"headline": [*data.headline]}
             ),
             **stamp(),
         }

@@ -40,14 +40,12 @@ class StoredRun:
             spec = find_dataset(job.dataset, job)
         else:
             raise UserError(
-                f"{self.file} was trained on {job.dataset}, which is gone. Give its new path with --dataset."
+                f"{self.file} was trained on {job.dataset}, now gone. Give its path as --dataset."
             )
         data = spec.load(job.request({**self.hparams, "data_augmentation": False}))
         fingerprint = RunFolder(self.file.parent).data_fingerprint()
-        if (
-            fingerprint not in (None, data.fingerprint())
-            or data.task.group_sizes != self.method.task.group_sizes
-        ):
+        is_alike = data.task.group_sizes == self.method.task.group_sizes
+        if not (is_alike and fingerprint in (None, data.fingerprint())):
             raise other_data(self.file, job)
         return data
 

@@ -10,7 +10,7 @@ from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.job import Job
 from tests.support import assert_same_run, forked, run, wait_until
 
-LONG = ["--dataset", "ColoredDigits", "--steps", 400]
+LONG = ["--dataset", "ColoredDigits", "--steps", 150]
 
 
 def test_submitit_requeues_a_preempted_job_and_it_resumes(asgdro, tmp_path):
@@ -18,7 +18,7 @@ def test_submitit_requeues_a_preempted_job_and_it_resumes(asgdro, tmp_path):
     executor = submitit.LocalExecutor(tmp_path / "logs")
     executor.update_parameters(timeout_min=10)
     handle = executor.submit(
-        Command(job_command(Job(dataset="ColoredDigits", steps=400, output_dir=folder.path)))
+        Command(job_command(Job(dataset="ColoredDigits", steps=150, output_dir=folder.path)))
     )
     try:
         wait_until(folder.last_checkpoint.exists)

@@ -6,7 +6,7 @@ import pytest
 
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.reporting.leaderboard.check import parse_predictions
 from asgdro_plugin.seeding import job_seed
 from asgdro_plugin.training.job import Job

@@ -15,7 +15,7 @@ from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 
 # For train, val and test: the size, and how often the colour agrees with the class.
 COLORED_SPLITS = ((1000, 0.95), (400, 0.5), (397, 0.5))
-COLORED_CLASSES = ("0-4", "5-9")
+CLASSES = ("0-4", "5-9")
 COLOURS = ("red", "green")
 DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 ROTATED_SHAPE = (3, 28, 28)
@@ -39,10 +39,8 @@ def load_colored(spec: DatasetSpec, request: DataRequest) -> GroupedData:
             members = np.flatnonzero((splits == split) & (classes.numpy() == label))
             colours[members[round(agreement * len(members)) :]] = 1 - label
     images = images * F.one_hot(colours, 3)[:, :, None, None]
-    names = [f"{label}, {colour}" for label in COLORED_CLASSES for colour in COLOURS]
-    return with_fixed_splits(
-        images, classes, 2 * classes + colours, splits, COLORED_CLASSES, names, (0, 1, 0, 1)
-    )
+    names = [f"{label}, {colour}" for label in CLASSES for colour in COLOURS]
+    return with_fixed_splits(images, classes, 2 * classes + colours, splits, CLASSES, names, (0, 1, 0, 1))
 
 
 def rotated_digits(spec: DatasetSpec) -> list[tuple[Tensor, Tensor]]:

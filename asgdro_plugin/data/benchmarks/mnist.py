@@ -46,9 +46,7 @@ def _idx(path: Path) -> Tensor:
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         return torch.tensor(np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape))
     except (EOFError, IndexError, OSError, ValueError, zlib.error) as error:
-        raise UserError(
-            f"{file} is not a whole MNIST file ({first_line(error)}). Download it again."
-        ) from None
+        raise UserError(f"{file} is no whole MNIST file ({first_line(error)}). Download it again.") from None
 
 
 def _mnist(spec: DatasetSpec, request: DataRequest, part: str) -> tuple[Tensor, Tensor]:
@@ -116,21 +114,10 @@ def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     classes, corners = (torch.cat([train[i], *[test[i]] * len(TEST_BEDS)]) for i in (1, 2))
     validating = len(train[1]) // 6
     sizes = [len(train[1]) - validating, validating, *[len(test[1])] * len(TEST_BEDS)]
-    sources, split_of = (
-        Sources.in_memory(_Bytes(torch.cat(pictures))),
-        np.repeat(np.arange(len(sizes)), sizes),
-    )
+    sources = Sources.in_memory(_Bytes(torch.cat(pictures)))
+    coded = (classes, 2 * classes + corners, np.repeat(np.arange(len(sizes)), sizes))
     groups = [f"{name}, {corner}" for name in names for corner in ("top left", "bottom right")]
-    data = with_fixed_splits(
-        sources,
-        classes,
-        2 * classes + corners,
-        split_of,
-        names,
-        groups,
-        (0, 1, 0, 1),
-        ["train", "val", *TEST_BEDS],
-    )
+    data = with_fixed_splits(sources, *coded, names, groups, (0, 1, 0, 1), ["train", "val", *TEST_BEDS])
     return replace(data, headline=tuple(f"{bed}_acc".removeprefix("test_") for bed in TEST_BEDS))
 
 

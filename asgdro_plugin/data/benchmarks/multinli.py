@@ -58,9 +58,7 @@ def _read_features(path: Path) -> dict[str, Tensor]:
             for name, field in fields.items()
         }
     except Exception as error:  # Damage shows as any of several errors.
-        raise UserError(
-            f"Cannot read {path} ({first_line(error)}). Unpack the official features again."
-        ) from error
+        raise UserError(f"Cannot read {path} ({first_line(error)}). Unpack the features again.") from error
 
 
 def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
@@ -72,15 +70,11 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
                 [[int(row[c]) for c in columns] for row in csv.DictReader(file)]
             ).T
     except (KeyError, TypeError, ValueError) as error:
-        raise UserError(
-            f"Cannot read {root / MULTINLI_METADATA} ({error!r}). Restore the official file."
-        ) from None
+        raise UserError(f"Cannot read {root / MULTINLI_METADATA} ({error!r}). Restore it.") from None
     parts = [_read_features(root / name) for name in MULTINLI_FEATURES]
     tokens = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     if tokens.pop("label").tolist() != classes.tolist():
-        raise UserError(
-            f"The features in {root} do not match its {MULTINLI_METADATA}. Restore the official files."
-        )
+        raise UserError(f"The features in {root} do not match its {MULTINLI_METADATA}. Restore both.")
     sources = Sources(_Tokens(tokens), _Tokens(tokens), (), TOKENISED_PAIRS)
     names = [f"{name}, {negation}" for name in CLASSES for negation in ("no negation", "negation")]
     return with_fixed_splits(sources, classes, 2 * classes + negated, split_of, CLASSES, names, (0, 1) * 3)

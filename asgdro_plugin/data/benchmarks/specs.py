@@ -8,9 +8,7 @@ from asgdro_plugin.data.wilds.recipes import RHO_GRID
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, fixed, one_of, option, power_of_ten
 
-MNIST_FILES = {
-    split: (f"{split}-images-idx3-ubyte", f"{split}-labels-idx1-ubyte") for split in ("train", "t10k")
-}
+MNIST_FILES = {s: (f"{s}-images-idx3-ubyte", f"{s}-labels-idx1-ubyte") for s in ("train", "t10k")}
 DOG_CONTEXTS = {
     "MetaShift1": ("cabinet", "bed"),
     "MetaShift2": ("bag", "box"),
@@ -25,9 +23,7 @@ MULTINLI_FEATURES = tuple(
 
 
 class Boxes(Settings):
-    box_agreement: float = option(
-        0.95, "How often H-CMNIST's box agrees with the class", ge=0, le=1, is_tuned=False
-    )
+    box_agreement: float = option(0.95, "How often the box agrees with the class", ge=0, le=1, is_tuned=False)
 
 
 def metashift_folders(name: str) -> list[tuple[str, str, str]]:
@@ -50,15 +46,12 @@ def _expected(spec: DatasetSpec) -> list[str]:
 def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
     """The data set's folder, once it is known to hold all that is expected."""
     root = (data_dir or Path("DATA_DIR")) / (spec.folder or "")
-    missing = [
-        name for name in _expected(spec) if not ((root / name).exists() or (root / f"{name}.gz").exists())
-    ]
+    missing = [n for n in _expected(spec) if not ((root / n).exists() or (root / f"{n}.gz").exists())]
     if missing or data_dir is None:
         cause = "--data_dir is missing" if data_dir is None else f"{root} lacks {missing[0]}"
+        files = ", ".join(_expected(spec))
         download = ", gzipped or not. --download fetches them" if "MNIST" in spec.name else ""
-        raise UserError(
-            f"{cause}. {spec.name} is expected in {root}, as {', '.join(_expected(spec))}{download}."
-        )
+        raise UserError(f"{cause}. {spec.name} is expected in {root}, as {files}{download}.")
     return root
 
 
@@ -66,45 +59,25 @@ def _entry(
     name: str, loader: str, folder: str, rho: float, settings: type[Settings] = Settings, /, **recipe: Any
 ) -> DatasetSpec:
     perturbing, reweighting = {"rho": one_of(rho, *RHO_GRID)}, {"groupdro_eta": one_of(0.01, 0.01, 0.1)}
-    return DatasetSpec(
-        name,
-        f"asgdro_plugin.data.benchmarks.{loader}",
-        fixed(**recipe),
-        {"ASAM": perturbing, "GroupDRO": reweighting, "ASGDRO": perturbing | reweighting},
-        settings,
-        folder=folder,
-        checker=f"{__name__}:locate",
-    )
+    recipes = {"ASAM": perturbing, "GroupDRO": reweighting, "ASGDRO": perturbing | reweighting}
+    loader, checker = f"{__package__}.{loader}", f"{__name__}:locate"
+    return DatasetSpec(name, loader, fixed(**recipe), recipes, settings, folder=folder, checker=checker)
 
 
-_SGD = {
-    "backbone": "resnet50.tv_in1k",
-    "optimizer": "sgd",
-    "lr": 1e-3,
-    "weight_decay": 1e-4,
-    "batch_size": 16,
-}
+_SGD = {"backbone": "resnet50.tv_in1k", "optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4}
+_SGD |= {"batch_size": 16}
 _HCMNIST = {**_SGD, "backbone": "resnet18.tv_in1k", "batch_size": 128, "epochs": 20, "box_agreement": 0.95}
 _BERT = {"backbone": "google-bert/bert-base-uncased", "optimizer": "adamw", "lr": 2e-5, "weight_decay": 0.0}
 _BERT |= {"batch_size": 32, "epochs": 3, "scheduler": "linear", "max_grad_norm": 1.0}
+_METASHIFT = {**_SGD, "epochs": 100, "image_size": 224}
+_DIGITS = fixed(backbone="small_cnn", batch_size=64, weight_decay=0.0, epochs=25)
+_DIGITS |= {"lr": power_of_ten(1e-3, -3.5, -2)}
 
 SPECS = [
-    DatasetSpec(
-        "ColoredDigits",
-        "asgdro_plugin.data.benchmarks.digits:load_colored",
-        {
-            **fixed(backbone="small_cnn", batch_size=64, weight_decay=0.0, epochs=25),
-            "lr": power_of_ten(1e-3, -3.5, -2),
-        },
-    ),
+    DatasetSpec("ColoredDigits", f"{__package__}.digits:load_colored", _DIGITS),
     _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, **_SGD, epochs=50),
-    *(
-        _entry(name, "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST)
-        for name in ("HCMNIST", "HCMNIST01")
-    ),
-    *(
-        _entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_SGD, epochs=100, image_size=224)
-        for name in DOG_CONTEXTS
-    ),
+    _entry("HCMNIST", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
+    _entry("HCMNIST01", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
+    *(_entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_METASHIFT) for name in DOG_CONTEXTS),
     _entry("MultiNLI", "multinli:load", "multinli", 0.2, **_BERT),
 ]

@@ -36,9 +36,7 @@ def _load(
     for environment, folder in enumerate(folders):
         files = {name: list(images_under(root / folder / name, suffixes)) for name in classes_of[folder]}
         if not any(files.values()):
-            raise UserError(
-                f"{root / folder} holds no images. They belong in {root / folder}/<class>/<image>."
-            )
+            raise UserError(f"{root / folder} holds no images. Put them in {root / folder}/<class>/<image>.")
         if lacking := [name for name in class_names if not files.get(name)]:
             log.warning("Domain %s has no images of: %s.", folder, ", ".join(lacking))
         for name, class_files in files.items():

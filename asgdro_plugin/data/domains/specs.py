@@ -1,5 +1,7 @@
 """DomainBed's image sets, and our embedded one."""
 
+from dataclasses import replace
+
 from asgdro_plugin.data.spec import DatasetSpec, DomainScoring
 from asgdro_plugin.hparams import Choice, fixed, one_of, power_of_ten, power_of_two
 
@@ -21,37 +23,23 @@ _LARGE_IMAGES = {
     "weight_decay": power_of_ten(0.0, -6, -2),
     "batch_size": power_of_two(32, 3, 5.5),
 }
+_DIGITS = _SMALL_IMAGES | fixed(backbone="small_cnn")
 
 
-def _image_domains(
-    name: str, folder: str, environments: str, freq: int = 300, **space: Choice
-) -> DatasetSpec:
-    return DatasetSpec(
-        name,
-        "asgdro_plugin.data.domains.folders:load",
-        {**_LARGE_IMAGES, **space},
-        environments=tuple(environments.split()),
-        folder=folder,
-        checker="asgdro_plugin.data.domains.layout:locate",
-        checkpoint_freq=freq,
-        settings=DomainScoring,
-    )
+def _entry(name: str, folder: str, domains: str, freq: int = 300, **space: Choice) -> DatasetSpec:
+    loader, checker = f"{__package__}.folders:load", f"{__package__}.layout:locate"
+    spec = DatasetSpec(name, loader, _LARGE_IMAGES | space, {}, DomainScoring, tuple(domains.split()), folder)
+    return replace(spec, checker=checker, checkpoint_freq=freq)
 
 
+_ROTATED = "asgdro_plugin.data.benchmarks.digits:load_rotated"
 SPECS = [
-    DatasetSpec(
-        "DebugDigits",
-        "asgdro_plugin.data.benchmarks.digits:load_rotated",
-        {**_SMALL_IMAGES, "backbone": Choice("small_cnn")},
-        environments=("0", "15", "30"),
-        steps=301,
-        settings=DomainScoring,
-    ),
-    _image_domains("VLCS", "VLCS", "C L S V"),
-    _image_domains("PACS", "PACS", "A C P S"),
-    _image_domains("OfficeHome", "office_home", "A C P R"),
-    _image_domains("TerraIncognita", "terra_incognita", "L100 L38 L43 L46"),
-    _image_domains(
+    DatasetSpec("DebugDigits", _ROTATED, _DIGITS, {}, DomainScoring, ("0", "15", "30"), steps=301),
+    _entry("VLCS", "VLCS", "C L S V"),
+    _entry("PACS", "PACS", "A C P S"),
+    _entry("OfficeHome", "office_home", "A C P R"),
+    _entry("TerraIncognita", "terra_incognita", "L100 L38 L43 L46"),
+    _entry(
         "DomainNet",
         "domain_net",
         "clip info paint quick real sketch",

@@ -32,6 +32,7 @@ def shuffled_split(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
 
 
 def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
+    sources = domains.sources
     trained = [i for i in range(len(domains.names)) if i not in request.test_envs]
     # Groups are the training domains, numbered from 0. Held-out ones never reach the step.
     group_of = torch.full((len(domains.names),), -1)
@@ -53,27 +54,15 @@ def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
                 f"{request.holdout_fraction} leaves none for validation. Add examples, or raise it."
             )
         # As in the host, the `out` split of a training domain is augmented too.
-        source = domains.sources.augmented if i in trained else domains.sources.plain
+        source = sources.augmented if i in trained else sources.plain
         evaluation |= {f"env{i}_{part}": split_of(part_rows, source) for part, part_rows in parts.items()}
 
     in_splits = [evaluation[f"env{i}_in"] for i in range(len(domains.names))]
-    task = Task(
-        domains.sources.shape,
-        tuple(domains.class_names),
-        tuple(domains.names[i] for i in trained),
-        tuple(len(in_splits[i]) for i in trained),
-        groups_are_domains=True,
-        preprocessing=domains.sources.preprocessing,
-    )
+    names, sizes = tuple(domains.names[i] for i in trained), tuple(len(in_splits[i]) for i in trained)
+    task = Task(sources.shape, tuple(domains.class_names), names, sizes, True, sources.preprocessing)
     if not DomainScoring.of(request.hparams).score_training_data:
         for i in trained:
             del evaluation[f"env{i}_in"]
-    return GroupedData(
-        task,
-        split_of(np.concatenate([in_splits[i].rows for i in trained]), domains.sources.augmented),
-        evaluation,
-        Split.accuracy,
-        selection_keys=tuple(f"env{i}_out_acc" for i in trained),
-        epoch_size=min(map(len, in_splits)),
-        environments=tuple(domains.names),
-    )
+    train = split_of(np.concatenate([in_splits[i].rows for i in trained]), sources.augmented)
+    selection, epoch_size = tuple(f"env{i}_out_acc" for i in trained), min(map(len, in_splits))
+    return GroupedData(task, train, evaluation, Split.accuracy, selection, epoch_size, tuple(domains.names))

@@ -41,12 +41,8 @@ def images_under(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> It
             if name.lower().endswith(suffixes) and not is_hidden(name):
                 yield f"{parent}{os.sep}{name}"
         if unread := [name for name in names if name.lower().endswith(OTHER_PICTURE_SUFFIXES)]:
-            log.warning(
-                "%d file(s) in %s, such as %s, are left out. Convert them to JPEG.",
-                len(unread),
-                parent,
-                unread[0],
-            )
+            some = f"{len(unread)} file(s) in {parent}, such as {unread[0]},"
+            log.warning("%s are left out. Convert them to JPEG.", some)
 
 
 @contextmanager
@@ -59,11 +55,8 @@ def reading(path: str) -> Iterator[None]:
     except UserError:
         raise
     except (OSError, SyntaxError, ValueError) as error:
-        reason = (
-            "it is empty, damaged or no image"
-            if isinstance(error, UnidentifiedImageError)
-            else first_line(error)
-        )
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        reason = "it is empty, damaged or no image" if is_unknown else first_line(error)
         raise BadImage(f"Cannot read the image {path} ({reason})", "Replace or remove it.") from None
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = before
@@ -114,10 +107,8 @@ def as_a_viewer_shows(image: Image.Image) -> Image.Image:
 
         with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a broken profile too.
             profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
-            image = (
-                ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
-                or image
-            )
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

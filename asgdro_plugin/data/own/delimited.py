@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from asgdro_plugin.errors import UserError, warn_once
@@ -17,15 +18,19 @@ Rows = Iterator[tuple[int, Sequence[str]]]
 def delimited_rows(path: Path, text: str, landmarks: set[str]) -> Rows:
     """The header first, which is the first row that has the most of the ``landmarks`` as cells."""
     csv.field_size_limit(2**31 - 1)
-    lines = re.findall(r".*\n|.+", text)
-    start, delimiter = _find_header(path, lines[:LINES_SEARCHED_FOR_HEADER], landmarks)
-    lines, quotes = lines[start:], True
-    yield 1 + start, next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    if '"' in text and not _can_parse(path, lines, delimiter):
-        unpadded = [re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line) for line in lines]
-        quotes = delimiter != "\t" or _can_parse(path, unpadded, delimiter)  # Many TSV files quote nothing.
-        lines = unpadded if quotes else lines
-    yield from _body(path, lines, delimiter, start, quotes=quotes)
+    start, delimiter = _find_header(path, list(islice(lines_of(text), LINES_SEARCHED_FOR_HEADER)), landmarks)
+    yield 0, next(csv.reader(islice(lines_of(text), start, None), delimiter=delimiter, skipinitialspace=True))
+    if '"' in text and _has_stray_quotes(_body(path, text, start, delimiter)):
+        unpadded = re.sub(f'(?m)" +(?={re.escape(delimiter)}|$)', '"', text)
+        if delimiter == "\t" and _has_stray_quotes(_body(path, unpadded, start, delimiter)):
+            yield from _body(path, text, start, delimiter, quote=None)  # Many TSV files quote nothing.
+            return
+        text = unpadded
+    yield from _body(path, text, start, delimiter)
+
+
+def lines_of(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
 def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple[int, str]:
@@ -46,17 +51,17 @@ def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple
     return -number, delimiter
 
 
-def _can_parse(path: Path, lines: Iterable[str], delimiter: str) -> bool:
+def _has_stray_quotes(rows: Rows) -> bool:
     try:
-        deque(_body(path, lines, delimiter, 0, quotes=True), 0)
+        deque(rows, 0)
     except UserError as error:
-        return not isinstance(error.__cause__, csv.Error)
-    return True
+        return isinstance(error.__cause__, csv.Error)
+    return False
 
 
-def _body(path: Path, lines: Iterable[str], delimiter: str, start: int, *, quotes: bool) -> Rows:
+def _body(path: Path, text: str, start: int, delimiter: str, quote: str | None = '"') -> Rows:
     """Empty rows and repeats of the header are passed over."""
-    quote = '"' if quotes else None
+    lines = islice(lines_of(text), start, None)
     reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=True)
     line, first_longer, has_exact = start + 1, 0, False
     try:

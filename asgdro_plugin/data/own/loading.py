@@ -20,8 +20,5 @@ def load_table(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         log.warning("%s", warning)
     coded, names = (census.labels, census.groups, census.splits), (census.class_names, census.group_names)
     data = with_fixed_splits(kind.sources(census.inputs), *coded, *names, manifest.domain_of_group)
-    return replace(
-        data,
-        inputs_digest=manifest.digest_of_inputs(),
-        split_csv=manifest.split_as_csv() if manifest.made_split else None,
-    )
+    made = manifest.split_as_csv() if manifest.made_split else None
+    return replace(data, inputs_digest=manifest.digest_of_inputs(), split_csv=made)

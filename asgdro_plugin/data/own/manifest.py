@@ -19,23 +19,15 @@ from pydantic import PositiveInt
 from asgdro_plugin.data.census import Census, Codes
 from asgdro_plugin.data.fixed_splits import SPLITS
 from asgdro_plugin.data.inputs.kind import InputKind
-from asgdro_plugin.data.own.columns import Columns, required
-from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, read_table, surely_has_more_rows
+from asgdro_plugin.data.own.columns import required
+from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, read_table
 from asgdro_plugin.data.spec import DataRequest, Loading
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import option
 
 log = logging.getLogger(__name__)
-SPLIT_OF = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "dev": 1,
-    "test": 2,
-    "testing": 2,
-}
+_SPELLINGS = ("train training", "val valid validation dev", "test testing")
+SPLIT_OF = {name: split for split, names in enumerate(_SPELLINGS) for name in names.split()}
 SHARE_PER_HELD_OUT_SPLIT = 0.15
 
 
@@ -76,87 +68,65 @@ def check_exist(kind: InputKind, examples: Sequence[str], table: Path, lines: Se
 
 
 def read_manifest(path: Path, request: DataRequest) -> Manifest:
-    reader = _Reader(request, TableLimits.of(request.hparams))
-    if surely_has_more_rows(path, reader.limits.max_rows):
-        raise reader.too_many(path, "rows")
-    return reader.read(read_table(path, [*request.columns.landmarks, *(request.groupby or ())]))
+    table = read_table(path, [*request.columns.landmarks, *(request.groupby or ())])
+    limits = TableLimits.of(request.hparams)
+    kind = request.columns.kind_in(table).of(request.hparams)
+    source = required(table, request.columns.name_of(kind.column), f"Correct --{kind.column}_column.")
+    label, grouping, split = _coded_columns(table, request)
+    positions = [label, *grouping, *split]
+    # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
+    combination_of, codes, combinations = itemgetter(*positions), dict[Any, int](), []
+    inputs, coded, lines, group_keys = [], array("q"), array("q"), set()
+    for line, cells in table.rows:
+        if (raw := combination_of(cells)) not in codes:
+            codes[raw] = len(codes)
+            combinations.append(_cleaned(table, line, positions, raw, has_split=bool(split)))
+            group_keys.add(combinations[-1][1 : 1 + len(grouping)])
+            if len(group_keys) > limits.max_groups:
+                raise _too_many(table.path, "groups", limits.max_groups)
+        if not (value := cells[source].strip()):
+            raise _empty_cell(table, line, source)
+        if value == NOT_SCALAR:
+            raise UserError(f"{table.where(line)} has a list or object as its {kind.column}. Give one value.")
+        inputs.append(value)
+        coded.append(codes[raw])
+        lines.append(line)
+        if max(len(lines), table.least_rows) > limits.max_rows:
+            raise _too_many(table.path, "rows", limits.max_rows)
+
+    rows = np.asarray(coded)
+    classes, labels = _numbered([combination[0] for combination in combinations], rows)
+    if len(classes) < 2:
+        raise UserError(f"{table.path} has {len(rows)} examples of {len(classes)} class(es). It needs two.")
+    keys, groups = _numbered([combination[1 : 1 + len(grouping)] for combination in combinations], rows)
+    titles = [folded(table.header[i]) for i in grouping]
+    names = [
+        key[0] if len(key) == 1 else ", ".join(map(" = ".join, zip(titles, key, strict=True))) for key in keys
+    ]
+    given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
+    splits = _completed(table.path, given, groups, labels, request.trial_seed)
+    census = Census(classes, names, SPLITS, labels, groups, splits, kind.from_cells(inputs, table.path))
+    attributes = [tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys]
+    return Manifest(
+        table.path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given
+    )
 
 
-@dataclass(frozen=True)
-class _Reader:
-    request: DataRequest
-    limits: TableLimits
+def _too_many(path: Path, things: str, limit: int) -> UserError:
+    return UserError(f"{path} has more than {limit:,} {things}. Raise the hyperparameter max_{things}.")
 
-    def too_many(self, path: Path, things: str) -> UserError:
-        limit = getattr(self.limits, f"max_{things}")
-        return UserError(
-            f"{path} has more than {limit:,} {things}. To allow that, raise the hyperparameter max_{things}."
-        )
 
-    def _coded_columns(self, table: Table) -> tuple[int, list[int], list[int]]:
-        """The positions of the label, of the grouping columns, and of the split if there is one."""
-        columns: Columns = self.request.columns
-        label = required(table, columns.name_of("label"), "Name the classes' column with --label_column.")
-        if self.request.groupby and columns.group_column:
-            raise UserError("--groupby and --group_column both name the groups. Keep one.")
-        remedy = "Name the groups' columns with --groupby; the label's may be one."
-        grouping = {
-            required(table, name, remedy) for name in self.request.groupby or [columns.name_of("group")]
-        }
-        has_split = columns.split_column or table.column("split") is not None
-        split = [required(table, columns.name_of("split"), "Correct --split_column.")] if has_split else []
-        return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
-
-    def read(self, table: Table) -> Manifest:
-        kind = self.request.columns.kind_in(table).of(self.request.hparams)
-        source = required(
-            table, self.request.columns.name_of(kind.column), f"Correct --{kind.column}_column."
-        )
-        label, grouping, split = self._coded_columns(table)
-        positions = [label, *grouping, *split]
-        # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
-        combination_of, codes, combinations = itemgetter(*positions), dict[Any, int](), []
-        inputs, coded, lines, group_keys = [], array("q"), array("q"), set()
-        for line, cells in table.rows:
-            if (raw := combination_of(cells)) not in codes:
-                codes[raw] = len(codes)
-                combinations.append(_cleaned(table, line, positions, raw, has_split=bool(split)))
-                group_keys.add(combinations[-1][1 : 1 + len(grouping)])
-                if len(group_keys) > self.limits.max_groups:
-                    raise self.too_many(table.path, "groups")
-            if not (value := cells[source].strip()):
-                raise _empty_cell(table, line, source)
-            if value == NOT_SCALAR:
-                raise UserError(
-                    f"{table.where(line)} has a list or object as its {kind.column}. Give one value."
-                )
-            inputs.append(value)
-            coded.append(codes[raw])
-            lines.append(line)
-            if len(lines) > self.limits.max_rows:
-                raise self.too_many(table.path, "rows")
-
-        rows = np.asarray(coded)
-        classes, labels = _numbered([combination[0] for combination in combinations], rows)
-        if len(classes) < 2:
-            raise UserError(
-                f"{table.path} has {len(rows)} examples of {len(classes)} class(es). Training needs two."
-            )
-        keys, groups = _numbered([combination[1 : 1 + len(grouping)] for combination in combinations], rows)
-        titles = [folded(table.header[i]) for i in grouping]
-        names = [
-            key[0] if len(key) == 1 else ", ".join(map(" = ".join, zip(titles, key, strict=True)))
-            for key in keys
-        ]
-        given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
-        splits = _completed(table.path, given, groups, labels, self.request.trial_seed)
-        census = Census(classes, names, SPLITS, labels, groups, splits, kind.from_cells(inputs, table.path))
-        attributes = [
-            tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys
-        ]
-        return Manifest(
-            table.path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given
-        )
+def _coded_columns(table: Table, request: DataRequest) -> tuple[int, list[int], list[int]]:
+    """The positions of the label, of the grouping columns, and of the split if there is one."""
+    columns = request.columns
+    label = required(table, columns.name_of("label"), "Name the classes' column with --label_column.")
+    if request.groupby and columns.group_column:
+        raise UserError("--groupby and --group_column both name the groups. Keep one.")
+    remedy = "Name the groups' columns with --groupby; the label's may be one."
+    grouping = {required(table, name, remedy) for name in request.groupby or [columns.name_of("group")]}
+    has_split = columns.split_column or table.column("split") is not None
+    split = [required(table, columns.name_of("split"), "Correct --split_column.")] if has_split else []
+    return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
 
 
 def _empty_cell(table: Table, line: int, position: int) -> UserError:
@@ -199,11 +169,8 @@ def _completed(path: Path, given: Codes | None, groups: Codes, labels: Codes, se
     if not (splits == 0).any():
         raise UserError(f"{path} has no rows in the split train. Correct its split column.")
     if given is not None and not (splits == 1).any():
-        log.warning(
-            "%s has no val rows, so %d%% of each training group becomes that.",
-            path,
-            100 * SHARE_PER_HELD_OUT_SPLIT,
-        )
+        share = f"{SHARE_PER_HELD_OUT_SPLIT:.0%}"
+        log.warning("%s has no val rows, so %s of each training group becomes that.", path, share)
         splits, training = splits.copy(), splits == 0
         splits[training] = stratified_split(groups[training], labels[training], 1, seed)
     if not (splits == 1).any():
@@ -223,10 +190,8 @@ def stratified_split(groups: Codes, labels: Codes, held_out_splits: int, seed: i
     wanted = held_out_splits * np.maximum(1, np.round(SHARE_PER_HELD_OUT_SPLIT * size).astype(np.int64))
     taken = np.minimum(wanted, size - 1)
     # Picks are evenly spaced from a random start, so that no class is always the one left over.
-    offset, first = (
-        draws[groups[order]]
-        for draws in (random.randint(np.maximum(sizes, 1)), random.randint(2, size=len(sizes)))
-    )
+    offset = random.randint(np.maximum(sizes, 1))[groups[order]]
+    first = random.randint(2, size=len(sizes))[groups[order]]
     before, after = ((p * taken + offset) // size for p in (position, position + 1))
     splits = np.zeros(len(groups), np.int64)
     splits[order] = np.where(after > before, 1 + (before + first * (taken > 1)) % held_out_splits, 0)

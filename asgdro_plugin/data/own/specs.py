@@ -16,14 +16,12 @@ def spec_for(path: Path, columns: Columns) -> DatasetSpec:
     if path.is_file():
         kind, loader = (
             columns.kind_in(read_table(path, columns.landmarks)),
-            "asgdro_plugin.data.own.loading:load_table",
+            f"{__package__}.loading:load_table",
         )
         return DatasetSpec(str(path), loader, kind.table_defaults, groupby=(), min_steps=kind.table_min_steps)
     domains = subfolders(path)
     if len(domains) < 2 or not all(subfolders(path / domain) for domain in domains):
-        odd = next(
-            (f"{path / name} has no class folders" for name in domains if not subfolders(path / name)), None
-        )
+        odd = next((f"{path / d} has no class folders" for d in domains if not subfolders(path / d)), None)
         raise UserError(
             f"A folder must be laid out as {path}/<domain>/<class>/<image>, with two domains or more, but "
             f"{odd or f'it has {len(domains)}'}. For other layouts, list the images in a table."
@@ -35,6 +33,4 @@ def spec_for(path: Path, columns: Columns) -> DatasetSpec:
         )
     space = {name: choice for name, choice in Images.table_defaults.items() if name != "epochs"}
     loader, space = "asgdro_plugin.data.domains.folders:load_own", space | fixed(batch_size=16)
-    return DatasetSpec(
-        str(path), loader, space, settings=DomainScoring, environments=tuple(domains), steps=1001
-    )
+    return DatasetSpec(str(path), loader, space, {}, DomainScoring, tuple(domains), steps=1001)

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from asgdro_plugin.data.own.delimited import LINES_SEARCHED_FOR_HEADER, Rows, delimited_rows
+from asgdro_plugin.data.own.delimited import LINES_SEARCHED_FOR_HEADER, Rows, delimited_rows, lines_of
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.text_files import read_text
 
@@ -26,6 +26,8 @@ class Table:
     path: Path
     header: Sequence[str]
     rows: Rows
+    least_rows: int
+    """Known without parsing them, so that too many are refused at once."""
 
     def where(self, line: int) -> str:
         return place(self.path, line)
@@ -46,20 +48,23 @@ def place(path: Path, line: int) -> str:
 def read_table(path: Path, landmarks: Sequence[str]) -> Table:
     """Rows are parsed as they are asked for. ``landmarks`` are titles that the header may have."""
     suffix = path.suffix.lower()
-    if suffix in DELIMITED:
-        rows = delimited_rows(path, read_text(path), set(map(folded, landmarks)))
-    elif suffix in SUFFIXES:
-        rows = _parquet(path) if suffix in PARQUET else _json_lines(path, read_text(path).split("\n"))
-    else:
+    if suffix not in SUFFIXES:
         raise UserError(f"Cannot read {path}. Save it as .csv, .tsv, .jsonl or .parquet.")
-    return Table(path, next(rows)[1], rows)
+    if suffix in PARQUET:
+        rows = _parquet(path)
+        count, header = next(rows)
+        return Table(path, header, rows, count)
+    text, is_json = read_text(path), suffix in JSON_LINES
+    rows = _json_lines(path, text) if is_json else delimited_rows(path, text, set(map(folded, landmarks)))
+    is_a_row_a_line = "\n\n" not in text and (is_json or '"' not in text)
+    return Table(path, next(rows)[1], rows, is_a_row_a_line * text.count("\n") - LINES_SEARCHED_FOR_HEADER)
 
 
-def _json_lines(path: Path, lines: Sequence[str]) -> Rows:
+def _json_lines(path: Path, content: str) -> Rows:
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)  # Numbers stay as written.
 
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(lines_of(content), 1):
             try:
                 if text := line.lstrip("\ufeff").strip():
                     yield number, {folded(key): cell for key, cell in decoder.decode(text).items()}
@@ -76,13 +81,11 @@ def _parquet(path: Path) -> Rows:
 
     try:
         file = pyarrow.parquet.ParquetFile(path)
-        yield 0, file.schema_arrow.names
+        yield file.metadata.num_rows, file.schema_arrow.names
         batches = ([map(_text, c.to_pylist()) for c in batch.columns] for batch in file.iter_batches(8192))
         yield from enumerate((row for columns in batches for row in zip(*columns, strict=True)), 1)
     except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Write it again."
-        ) from None
+        raise UserError(f"{path} is not a whole Parquet file ({first_line(error)}). Rewrite it.") from None
 
 
 def _text(value: Any) -> str:
@@ -95,19 +98,3 @@ def _text(value: Any) -> str:
     if isinstance(value, list | dict):
         return NOT_SCALAR
     return "" if value is None else str(value)
-
-
-def surely_has_more_rows(path: Path, limit: int) -> bool:
-    """A quick count. Where quoted line breaks could mislead it, it says no, and reading decides."""
-    if path.suffix.lower() in PARQUET:
-        import pyarrow.parquet
-
-        return bool(pyarrow.parquet.read_metadata(path).num_rows > limit)
-    lines = 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 22).replace(b"\r", b""):
-            if (b'"' in chunk and path.suffix.lower() in DELIMITED) or b"\n\n" in chunk:
-                return False
-            if (lines := lines + chunk.count(b"\n")) > limit + LINES_SEARCHED_FOR_HEADER:
-                return True
-    return False

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +32,8 @@ def check_folder(recipe: Recipe, data_dir: Path | None, remedy: str = DOWNLOAD) 
             remedy = f"Name its parent, {data_dir.parent}, as the data folder."
     else:
         cause = f"{folder} lacks {', '.join(missing)}."
-        unpack = (
-            "Unpack its archive.tar.gz"
-            if (folder / "archive.tar.gz").exists()
-            else "Unpack a whole copy there"
-        )
-        remedy = f"{unpack}, or delete the folder and train with --download."
+        unpack = "its archive.tar.gz" if (folder / "archive.tar.gz").exists() else "a whole copy there"
+        remedy = f"Unpack {unpack}, or delete the folder and train with --download."
     expected = ", ".join(recipe.required_files)
     raise UserError(f"{cause} {recipe.name} is expected in {folder}, with {expected}. {remedy}")
 
@@ -51,9 +47,7 @@ def _other_layout(recipe: Recipe, data_dir: Path | None) -> Path | None:
     if data_dir is None or (data_dir / recipe.folder).exists():
         return None
     folders = (data_dir / name for name in recipe.other_folders)
-    return next(
-        (folder for folder in folders if all((folder / n).is_file() for n in recipe.index_files)), None
-    )
+    return next((each for each in folders if all((each / n).is_file() for n in recipe.index_files)), None)
 
 
 def _open_at(recipe: Recipe, folder: Path) -> Any:
@@ -78,11 +72,9 @@ def open_dataset(
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable|Minimum metadata value")
-            return (
-                _open_at(recipe, other)
-                if other
-                else wilds.get_dataset(recipe.name, recipe.version, **options)
-            )
+            if other:
+                return _open_at(recipe, other)
+            return wilds.get_dataset(recipe.name, recipe.version, **options)
     except Exception as error:  # A damaged index fails anywhere in the constructor.
         folder = other or Path(data_dir or "") / recipe.folder
         if not other:
@@ -106,13 +98,7 @@ class InputPaths(Sequence[str]):
     def __len__(self) -> int:
         return len(self._dataset)
 
-    @overload
-    def __getitem__(self, row: int) -> str: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[str]: ...
-    def __getitem__(self, row: int | slice) -> str | list[str]:
-        if isinstance(row, slice):
-            return [self[each] for each in range(len(self))[row]]
+    def __getitem__(self, row: Any) -> Any:
         columns = {"listed": "_input_array", "full_row": "full_idxs"}
         values = {
             key: getattr(self._dataset, name)[row] for key, name in columns.items() if key in self._pattern
@@ -124,6 +110,4 @@ def check_inputs_exist(paths: Sequence[str], rows: Sequence[int]) -> None:
     """An archive that stopped half way lacks a long run of files, so a sample finds it at once."""
     sample = [*rows[:: max(1, len(rows) // INPUTS_SAMPLED)], *rows[-1:]]
     if missing := next((paths[row] for row in sample if not Path(paths[row]).is_file()), None):
-        raise UserError(
-            f"{missing} is missing, so the data set is not fully unpacked. Unpack its archive again."
-        )
+        raise UserError(f"{missing} is missing, so the data set is not whole. Unpack its archive again.")

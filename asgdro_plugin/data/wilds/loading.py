@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from zipfile import BadZipFile
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, Split, Task
+from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, Task
 from asgdro_plugin.data.inputs.images import ARRAYS, Images
 from asgdro_plugin.data.inputs.texts import TEXT, Texts
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec, Loading
@@ -38,9 +38,7 @@ class _Arrays:
             try:
                 arrays.append(self.dataset.get_input(row))
             except (BadZipFile, EOFError, KeyError, OSError, ValueError) as error:
-                raise UserError(
-                    f"Cannot read {self.paths[row]} ({first_line(error)}). Unpack it again."
-                ) from None
+                raise UserError(f"Cannot read {self.paths[row]} ({first_line(error)}). Restore it.") from None
         return torch.stack(arrays)
 
 
@@ -57,38 +55,20 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     if "val" not in rows_of:
         raise UserError(f"{dataset.data_dir} has no examples in the val split. Check its index files.")
     if recipe.input_path:
-        check_inputs_exist(
-            InputPaths(recipe, dataset), np.sort(np.concatenate(list(rows_of.values()))).tolist()
-        )
+        check_inputs_exist(InputPaths(recipe, dataset), sorted(np.concatenate([*rows_of.values()])))
     _warn_if_selection_is_blind(recipe, dataset, rows_of["val"])
 
     sources = _sources(recipe, dataset, request.hparams)
     groups = partition(dataset.metadata_array)
-    splits = {
-        name: Split(
-            sources.augmented if name == "train" else sources.plain, rows, dataset.y_array[rows], groups[rows]
-        )
-        for name, rows in rows_of.items()
-    }
-    task = Task(
-        sources.shape,
-        class_names_of(recipe, dataset),
-        tuple(partition.names),
-        tuple(partition.group_sizes),
-        preprocessing=recipe.preprocessing,
-        domain_of_group=_domain_of_group(dataset, partition, rows_of["train"]),
-    )
+    splits = sources.splits(rows_of, dataset.y_array, groups)
+    names = class_names_of(recipe, dataset), tuple(partition.names)
+    domains = _domain_of_group(dataset, partition, rows_of["train"])
+    task = Task(sources.shape, *names, tuple(partition.group_sizes), False, recipe.preprocessing, domains)
     train = splits.pop("train")
     selection = (f"val_{recipe.headline[0]}",)
-    return GroupedData(
-        task,
-        train,
-        splits,
-        Scorer(recipe, dataset),
-        selection,
-        len(train),
-        headline=recipe.headline,
-        every_group=partial(_every_group, dataset, partition.fields),
+    data = GroupedData(task, train, splits, Scorer(recipe, dataset), selection, len(train))
+    return replace(
+        data, headline=recipe.headline, every_group=partial(_every_group, dataset, partition.fields)
     )
 
 

@@ -78,17 +78,8 @@ class Recipe:
         )
 
 
-def _training(
-    optimizer: str, lr: float, decay: float, batch: int, epochs: int, **more: Any
-) -> dict[str, Any]:
-    return {
-        "optimizer": optimizer,
-        "lr": lr,
-        "weight_decay": decay,
-        "batch_size": batch,
-        "epochs": epochs,
-        **more,
-    }
+def _training(optimizer: str, lr: float, wd: float, batch: int, epochs: int, **more: Any) -> dict[str, Any]:
+    return dict(optimizer=optimizer, lr=lr, weight_decay=wd, batch_size=batch, epochs=epochs, **more)
 
 
 def _images(backbone: str, size: int, groups: int, **more: Any) -> dict[str, Any]:

@@ -9,13 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.errors import warn_once
 from asgdro_plugin.hosts.domainbed.preflight import check_names
-from asgdro_plugin.hosts.domainbed.support import (
-    add_class,
-    report_mistakes_plainly,
-    running_script,
-    warn_once,
-)
+from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly, running_script
 from asgdro_plugin.hosts.driving import Driving
 from asgdro_plugin.hparams import draw
 from asgdro_plugin.methods.algorithm import Algorithm
@@ -23,13 +19,12 @@ from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.models.settings import Network
-from asgdro_plugin.registry import load_plugins
+from asgdro_plugin.registry import warn_of_broken_plugins
 
 
 def extend(module: ModuleType) -> None:
     report_mistakes_plainly()
-    for failure in load_plugins():
-        warn_once(failure)
+    warn_of_broken_plugins()
     for name, ours in ALGORITHMS.every().items():
         if hasattr(module, name) and name not in ALGORITHMS.built_in():
             warn_once(f"DomainBed has its own {name}, and runs that one. Give the plugin's another name.")
@@ -67,9 +62,7 @@ class Adapter(Driving):
             keep_freed_memory()
         classes, domains = (tuple(map(str, range(count))) for count in (num_classes, num_domains))
         host = _HostsNetwork(hparams)
-        method = algorithm.build(
-            Task(tuple(input_shape), classes, domains, None, groups_are_domains=True), host
-        )
+        method = algorithm.build(Task(tuple(input_shape), classes, domains, None, True), host)
         for name, part in host.parts.items():  # The host's ERM has these keys too.
             self.add_module(name, part)
         self.drive(method)

@@ -21,20 +21,14 @@ _found_names: list[list[str]] = []  # Unlike a user's, these give way when the d
 
 
 def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
-    names, embedder = (
-        _class_names(dataset),
-        CLIP.of(hparams).embedder("cuda" if torch.cuda.is_available() else "cpu"),
-    )
-    dataset.datasets = [
-        TensorDataset(*_embedded(environment, embedder, names)) for environment in dataset.datasets
-    ]
+    names = _class_names(dataset)
+    embedder = CLIP.of(hparams).embedder("cuda" if torch.cuda.is_available() else "cpu")
+    dataset.datasets = [TensorDataset(*_embedded(each, embedder, names)) for each in dataset.datasets]
     dataset.N_WORKERS = 0  # Nothing is left to decode.
     if names:
         dataset.num_classes = len(names)
         # The host passes this very dict to the algorithm, and saves it with the model.
-        if hparams.get("class_names") is None or any(
-            hparams["class_names"] is found for found in _found_names
-        ):
+        if hparams.get("class_names") is None or any(hparams["class_names"] is each for each in _found_names):
             hparams["class_names"] = list(names)
             _found_names.append(hparams["class_names"])
         CLIP.of(hparams).class_words(Task((), tuple(names), (), None))
@@ -64,9 +58,7 @@ def _embedded(environment: Any, embedder: Embedder, names: Sequence[str]) -> tup
 def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]]:
     if hasattr(environment, "samples"):  # Numbered over all domains, so that labels and names agree.
         label_of = [names.index(name) for name in environment.classes]
-        return [path for path, _ in environment.samples], [
-            label_of[label] for _, label in environment.samples
-        ]
+        return [path for path, _ in environment.samples], [label_of[i] for _, i in environment.samples]
     if _is_wilds(environment):
         wilds, rows = environment.dataset, environment.indices.tolist()
         paths = InputPaths(RECIPES[wilds.dataset_name], wilds)

@@ -12,7 +12,8 @@ from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rot
 from asgdro_plugin.data.domains.layout import locate
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.data.spec import Loading
-from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly, warn_once
+from asgdro_plugin.errors import warn_once
+from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly
 from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
 WATCHED = "_watched_by_asgdro_plugin"
@@ -86,9 +87,7 @@ def _explain_missing_folder(name: str, root: str | None) -> None:
 
 
 def _warn_of_shifted_labels(dataset: Any) -> None:
-    class_lists = {
-        tuple(getattr(environment, "classes", ())) for environment in getattr(dataset, "datasets", ())
-    }
+    class_lists = {tuple(getattr(each, "classes", ())) for each in getattr(dataset, "datasets", ())}
     if len(class_lists) > 1 and all(class_lists):
         odd = set().union(*class_lists) - set.intersection(*map(set, class_lists))
         warn_once(

@@ -22,9 +22,7 @@ def _fill_small_batches(loader: Any, with_replacement: Any) -> None:
     hosts_own = loader.__init__
 
     @wraps(hosts_own)
-    def initialise(
-        self: Any, dataset: Sized, weights: Any, batch_size: int, *more: Any, **named: Any
-    ) -> None:
+    def start(self: Any, dataset: Sized, weights: Any, batch_size: int, *more: Any, **named: Any) -> None:
         if weights is not None or len(dataset) >= batch_size:
             hosts_own(self, dataset, weights, batch_size, *more, **named)
             return
@@ -34,4 +32,4 @@ def _fill_small_batches(loader: Any, with_replacement: Any) -> None:
         filled = with_replacement(dataset, torch.ones(len(dataset)), batch_size, *more, **named)
         vars(self).update(vars(filled))
 
-    loader.__init__ = initialise
+    loader.__init__ = start

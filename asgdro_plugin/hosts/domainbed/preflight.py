@@ -7,8 +7,8 @@ from typing import Any
 
 from asgdro_plugin.data.samplers import Sampling
 from asgdro_plugin.data.spec import Loading
-from asgdro_plugin.errors import UserError, unknown_name
-from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script, source_names, warn_once
+from asgdro_plugin.errors import UserError, unknown_name, warn_once
+from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script, source_names
 from asgdro_plugin.hparams import draw, parse_json
 from asgdro_plugin.hub import Backbone
 from asgdro_plugin.methods.algorithm import Algorithm
@@ -33,7 +33,7 @@ def check_script_flags() -> None:
     overrides = parse_json(args.hparams, refuse_repeats=False)
     ours = ALGORITHMS.get(args.algorithm)
     if not ours or belongs_to_host("domainbed.algorithms", args.algorithm):
-        _warn_of_ignored_names(args.algorithm, overrides, ours or Supervised)
+        _warn_of_ignored(args.algorithm, overrides, ours or Supervised)
         return
     check_names(args.algorithm, overrides)
     values = ours.of({**draw(ours.space(), 0, 0), **overrides})
@@ -43,7 +43,7 @@ def check_script_flags() -> None:
         if (
             isinstance(value, str)
             and name in _hosts_names()
-            and not isinstance(getattr(values, name, ""), str)
+            and not isinstance(vars(values).get(name, ""), str)
         ):
             raise UserError(f"Hyperparameter {name} is the text {value!r}. Write it without quotes.")
     if steps := getattr(args, "steps", None) or getattr(getattr(datasets, args.dataset), "N_STEPS", None):
@@ -64,9 +64,7 @@ def _hosts_names() -> frozenset[str]:
 
 def _read_inside_the_host() -> set[str]:
     """The host draws the batches and sets the run's length itself."""
-    names = {
-        name for ours in ALGORITHMS.every().values() for name in (*ours.names(), *ours.space_in_domainbed())
-    }
+    names = {n for ours in ALGORITHMS.every().values() for n in (*ours.names(), *ours.space_in_domainbed())}
     return names - Sampling.names() - Pacing.names()
 
 
@@ -78,9 +76,7 @@ def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
         warn_once(f"Neither {algorithm} nor DomainBed reads the hyperparameter {name!r}.")
 
 
-def _warn_of_ignored_names(
-    algorithm: str, overrides: Mapping[str, Any], counterpart: type[Algorithm]
-) -> None:
+def _warn_of_ignored(algorithm: str, overrides: Mapping[str, Any], counterpart: type[Algorithm]) -> None:
     """A sweep gives one object to all, so a name that only unlike algorithms read misleads nobody."""
     harmless = (_read_inside_the_host() - counterpart.names()) | Backbone.names() | Loading.names()
     for name in sorted(overrides.keys() - _hosts_names() - harmless):

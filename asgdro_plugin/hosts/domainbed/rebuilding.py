@@ -16,7 +16,7 @@ from asgdro_plugin.data.domains.splits import Domains
 from asgdro_plugin.data.grouped import Rows, Sources, Task
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hook import register_for
-from asgdro_plugin.hosts.domainbed.checkout import find_checkout
+from asgdro_plugin.hosts.checkouts import find_checkout
 from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE
 from asgdro_plugin.hosts.driving import Driving
 from asgdro_plugin.methods.method import Method
@@ -135,6 +135,4 @@ def _host_class(module: str, name: str, named_checkout: Path | None) -> Iterator
         raise
     except Exception as error:  # The host raises all kinds.
         hint = "Check --data_dir." if module == "datasets" else remedy
-        raise UserError(
-            f"DomainBed cannot build this run's {name} again ({first_line(error)}). {hint}"
-        ) from error
+        raise UserError(f"DomainBed cannot rebuild the run's {name} ({first_line(error)}). {hint}") from error

@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import logging
 import sys
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -10,7 +12,7 @@ from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import Any
 
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, show_messages, warn_once
 
 OURS = "_from_asgdro_plugin"
 """The attribute that marks a class as ours."""
@@ -41,32 +43,20 @@ def belongs_to_host(module_name: str, class_name: str) -> bool:
 def source_names(module: ModuleType) -> frozenset[str]:
     """The hyperparameters that a module of the host defines or reads. A trial run could download."""
     try:
-        nodes = list(ast.walk(ast.parse(inspect.getsource(module))))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Importing it has shown them.
+            nodes = list(ast.walk(ast.parse(inspect.getsource(module))))
     except (OSError, TypeError):
         return frozenset()
     keys = [(node.value, node.slice) for node in nodes if isinstance(node, ast.Subscript)]
     keys += [(node.func, node.args[0]) for node in nodes if isinstance(node, ast.Call) and node.args]
-    return frozenset(
-        key.value
-        for target, key in keys
-        if isinstance(key, ast.Constant)
-        and isinstance(key.value, str)
-        and ast.unparse(target).endswith(("hparams", "hparams.get", "_hparam"))
-    )
+    texts = [(ast.unparse(target), key.value) for target, key in keys if isinstance(key, ast.Constant)]
+    return frozenset(str(key) for of, key in texts if of.endswith(("hparams", "hparams.get", "_hparam")))
 
 
 def left_to_us(module: ModuleType, hparams: Mapping[str, Any], *names: str) -> dict[str, Any]:
     """Those of the named hyperparameters that are set, and that a fork's module does not read itself."""
-    return {
-        name: hparams[name]
-        for name in names
-        if hparams.get(name) is not None and name not in source_names(module)
-    }
-
-
-@cache
-def warn_once(message: str) -> None:
-    print(f"asgdro: warning: {message}", file=sys.stderr)
+    return {n: hparams[n] for n in set(names) - source_names(module) if hparams.get(n) is not None}
 
 
 def running_script() -> str | None:
@@ -78,6 +68,7 @@ def running_script() -> str | None:
 @cache
 def report_mistakes_plainly() -> None:
     """End the host's scripts on a ``UserError`` as our own command ends: one message, and status 2."""
+    show_messages(logging.WARNING, unless_shown=True)
     if running_script() is None:
         return
     usual = sys.excepthook

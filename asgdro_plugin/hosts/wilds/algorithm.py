@@ -15,6 +15,10 @@ from asgdro_plugin.methods.host import Host
 from asgdro_plugin.models.modes import evaluating
 
 Batch = Sequence[Any]  # Inputs, targets and metadata
+NOT_TENSORS = (
+    "This data set's batches are not plain tensors, so they cannot be joined or sliced. "
+    "Remove --gradient_accumulation_steps, --micro_batch, --ascent_fraction and --perturbation."
+)
 
 
 class _Trainer(Host):
@@ -36,7 +40,7 @@ class _Trainer(Host):
     def outputs(self, call: Callable[[Inputs], Tensor], inputs: Inputs, rows: Tensor) -> Any:
         self._rows = rows
         if inputs is None and len(rows) < len(self._groups):
-            raise _not_tensors()
+            raise UserError(NOT_TENSORS)
         predicted = (
             self._adapter.get_model_output(self._inputs, self._targets) if inputs is None else call(inputs)
         )
@@ -120,21 +124,16 @@ class Adapter(Driving):
         inputs, targets = to_device(batch[0], self.device), to_device(batch[1], self.device)
         groups = self.grouper.metadata_to_group(batch[2])
         self._trainer.begin(inputs, targets, groups)
-        parts: Any = (
-            inputs if self._takes(inputs) else None,
-            targets if isinstance(targets, Tensor) else None,
-        )
-        result = self.method.update(parts[0], parts[1], groups)
+        labels: Any = targets if isinstance(targets, Tensor) else None
+        result = self.method.update(inputs if self._takes(inputs) else None, labels, groups)
         outputs = self._trainer.first_outputs
         if not result.skipped:
             self.step_schedulers(is_epoch=False, metrics=self.log_dict, log_access=False)
         last = slice(len(groups) - logged, None)
         if len(outputs) < len(groups):  # The step stopped early, or has passes of its own.
             whole = logged == len(groups)
-            return {
-                **self._preview(batch if whole else [p[last] for p in batch]),
-                "skipped": float(result.skipped),
-            }
+            previewed = self._preview(batch if whole else [part[last] for part in batch])
+            return {**previewed, "skipped": float(result.skipped)}
         ordered = [outputs[row] for row in range(len(groups))[last]]
         return {
             "g": groups[last].to(self.device),
@@ -147,14 +146,7 @@ class Adapter(Driving):
         }
 
 
-def _not_tensors() -> UserError:
-    return UserError(
-        "This data set's batches are not plain tensors, so they cannot be joined or sliced. "
-        "Remove --gradient_accumulation_steps, --micro_batch, --ascent_fraction and --perturbation."
-    )
-
-
 def _joined(batches: Sequence[Batch]) -> Batch:
     if not all(isinstance(part, Tensor) for part in batches[0]):
-        raise _not_tensors()
+        raise UserError(NOT_TENSORS)
     return [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -17,8 +17,8 @@ from asgdro_plugin.data.wilds.package import import_wilds
 from asgdro_plugin.data.wilds.partition import ordered_fields
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hosts.checkouts import find_examples
 from asgdro_plugin.hosts.wilds.algorithm import Adapter
-from asgdro_plugin.hosts.wilds.checkout import find_examples
 from asgdro_plugin.hosts.wilds.flags import HOSTS_FLAG, flags_of
 from asgdro_plugin.hparams import draw
 from asgdro_plugin.hub import import_transformers
@@ -50,13 +50,9 @@ def run_expt(
         ours = None
     if ours:
         ours.check_runs_in("WILDS' trainer")
-        defaults[ours.__name__] = {
-            **defaults["groupDRO"],
-            "uniform_over_groups": ours.usual_sampler == "balanced",
-        }
-    trainer.supported.algorithms += [
-        name for name in ALGORITHMS.every() if name not in trainer.supported.algorithms
-    ]
+        is_balanced = ours.usual_sampler == "balanced"
+        defaults[ours.__name__] = {**defaults["groupDRO"], "uniform_over_groups": is_balanced}
+    trainer.supported.algorithms += [n for n in ALGORITHMS.every() if n not in trainer.supported.algorithms]
     _Extension(trainer, ours, options)
     sys.argv = [str(examples / "run_expt.py"), *arguments]
     trainer.main()
@@ -93,18 +89,14 @@ class _Extension:
     def load(self, module: Any, path: str, **named: Any) -> Any:
         """Where keys do not fit, the host guesses. Group weights must not be guessed."""
         if isinstance(module, Adapter):
-            saved, own = (
-                torch.load(path, "cpu", weights_only=True, mmap=True)["algorithm"],
-                module.state_dict(),
-            )
+            saved = torch.load(path, "cpu", weights_only=True, mmap=True)["algorithm"]
+            own = module.state_dict()
             if (
                 WEIGHTS_KEY not in saved
                 or not torch.equal(saved[WEIGHTS_KEY].isneginf(), own[WEIGHTS_KEY].isneginf().cpu())
                 or (MOMENTUM_KEY in saved) != (MOMENTUM_KEY in own)
             ):
-                raise UserError(
-                    f"{path} is from another algorithm or grouping or perturbation. Repeat that run's flags."
-                )
+                raise UserError(f"{path} is from another algorithm or grouping or mode. Repeat its flags.")
         return self._hosts.load(module, path, **named)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.inputs.images import Images
@@ -52,9 +52,7 @@ class OnClip(Algorithm, ClipModel, Caching):
 
     def class_words(self, task: Task) -> list[str]:
         if kind_of(task) is not Images or task.is_regression:
-            raise UserError(
-                "CLIP's methods classify images, which this data set does not ask for. Use ASGDRO."
-            )
+            raise UserError("CLIP's methods classify images, which this data set does not hold. Use ASGDRO.")
         names = self.class_names or task.class_names
         if len(names) != len(task.class_names):
             raise UserError(
@@ -62,9 +60,7 @@ class OnClip(Algorithm, ClipModel, Caching):
                 "Give one for each, in the order of the labels."
             )
         if sorted(names) == sorted(task.class_names) and tuple(names) != task.class_names:
-            raise UserError(
-                f"class_names would mislabel the classes. Their order is: {', '.join(task.class_names)}."
-            )
+            raise UserError(f"class_names would mislabel the classes. Order: {', '.join(task.class_names)}.")
         if not self.class_names and all(name.isdigit() for name in names):
             log.warning("The classes have numbers for names, and CLIP will look for those. Set class_names.")
         return [" ".join(name.replace("_", " ").split()) for name in names]
@@ -80,7 +76,7 @@ class CLIP(OnClip):
         return Schedule(1, usual.steps_per_epoch, 1)
 
     def build(self, task: Task, host: Host | None = None) -> Method:
-        from asgdro_plugin.methods.clip.zero_shot import ZeroShot
+        from asgdro_plugin.methods.clip.frozen import ZeroShot
 
         texts = [f"a photo of a {name}" for name in self.class_words(task)]
         return ZeroShot(task, self, self.embedder(), texts)
@@ -88,15 +84,6 @@ class CLIP(OnClip):
 
 @register_algorithm
 class DPLCLIP(OnClip, PromptNetwork):
-    sentence_prompt: bool = option(False, 'Puts "a photo of a" before the name')
-    joint_logits: bool = option(False, "The original code's loss")
-    domain_tokens: Literal["batch", "train_mean"] | None = option(
-        None, "Which mean makes a prediction's prompt"
-    )
-    text_checkpointing: bool | None = option(
-        None, "Recomputes activations to save memory", affects_results=False
-    )
-
     defaults = {
         **fixed(optimizer="sgd", weight_decay=0.0),
         "lr": power_of_ten(1e-3, -4.5, -2.5),
@@ -105,19 +92,15 @@ class DPLCLIP(OnClip, PromptNetwork):
 
     @classmethod
     def suited_to(cls, dataset: DatasetSpec) -> Space:
-        return {
-            **super().suited_to(dataset),
-            **fixed(domain_tokens="batch" if dataset.environments else "train_mean"),
-        }
+        tokens = "batch" if dataset.environments else "train_mean"
+        return {**super().suited_to(dataset), **fixed(domain_tokens=tokens)}
 
     def build(self, task: Task, host: Host | None = None) -> Method:
-        from asgdro_plugin.methods.clip.dplclip import DomainPrompts, Prompting
+        from asgdro_plugin.methods.clip.dplclip import DomainPrompts
 
         opening = "a photo of a " if self.sentence_prompt else ""
         texts = [f"{opening}{name}." for name in self.class_words(task)]
-        uses_batch_mean = self.domain_tokens == "batch" if self.domain_tokens else task.groups_are_domains
-        prompting = Prompting(self, texts, uses_batch_mean, self.joint_logits, self.text_checkpointing)
-        return DomainPrompts(task, self, self.embedder(), prompting)
+        return DomainPrompts(task, self, self.embedder(), texts, self)
 
     def rebuild(self, task: Task) -> Method:
         """A prediction must not depend on which other examples are passed with it."""

@@ -20,9 +20,7 @@ if TYPE_CHECKING:
     from asgdro_plugin.methods.host import Host
 
 
-def choose_partners(
-    labels: Tensor, groups: Tensor, attributes: Tensor, *, prefers_same_label: bool
-) -> Tensor:
+def choose_partners(labels: Tensor, groups: Tensor, attributes: Tensor, *, same_label_first: bool) -> Tensor:
     """For each example, a random one of the preferred kind, else of the other kind, else itself."""
     import torch
 
@@ -30,7 +28,7 @@ def choose_partners(
     across_attributes = same_label & (groups[:, None] != groups)
     across_labels = ~same_label & (attributes[:, None] == attributes)
     preferred, other = (
-        (across_attributes, across_labels) if prefers_same_label else (across_labels, across_attributes)
+        (across_attributes, across_labels) if same_label_first else (across_labels, across_attributes)
     )
     rank = 3 * preferred + 2 * other + torch.eye(len(labels))
     return (rank + torch.rand(rank.shape) / 2).argmax(1)
@@ -39,9 +37,7 @@ def choose_partners(
 @register_algorithm
 class LISA(Supervised):
     lisa_alpha: PositiveFloat = hparam(2.0, "Mixing shares are drawn from Beta(α, α)")
-    lisa_same_label: float = hparam(
-        one_of(0.5, 0.0, 0.5, 1.0), "How often a step mixes within a label", ge=0, le=1
-    )
+    lisa_same_label: float = hparam(one_of(0.5, 0.0, 0.5, 1.0), "How often it mixes one label", ge=0, le=1)
 
     usual_sampler = "balanced"
 
@@ -59,9 +55,9 @@ class LISA(Supervised):
     def learn(self, method: Classifier, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         import torch
 
-        prefers_same_label = bool(torch.rand(()) < self.lisa_same_label)
+        same_label_first = bool(torch.rand(()) < self.lisa_same_label)
         attributes = torch.tensor(method.task.domains)[groups]
-        partners = choose_partners(targets.cpu(), groups, attributes, prefers_same_label=prefers_same_label)
+        partners = choose_partners(targets.cpu(), groups, attributes, same_label_first=same_label_first)
         beta = torch.distributions.Beta(self.lisa_alpha, self.lisa_alpha)
         shares = beta.sample((len(groups),)).to(targets.device)
 

@@ -4,8 +4,6 @@ An MLP turns a domain's image embeddings into prompt tokens, averaged over its e
 A logit is CLIP's scale times the cosine of an image's embedding and a class's prompt for that domain.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -15,7 +13,7 @@ from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Task
 from asgdro_plugin.errors import warn_once
 from asgdro_plugin.methods.clip.embeddings import Embedder
-from asgdro_plugin.methods.clip.inputs import OnEmbeddings
+from asgdro_plugin.methods.clip.frozen import OnEmbeddings
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import EVALUATION_BATCH, Trained
 from asgdro_plugin.methods.stepping import Stepping
@@ -24,26 +22,18 @@ from asgdro_plugin.models.clip.packed_text import PackedPrompts
 from asgdro_plugin.models.settings import PromptNetwork
 
 
-class Prompting(NamedTuple):
-    network: PromptNetwork
-    texts: list[str]
-    uses_batch_mean: bool
-    joint_logits: bool
-    recomputes: bool | None
-
-
 class DomainPrompts(OnEmbeddings, Trained):
     network: DomainTokens
 
-    def __init__(self, task: Task, settings: Stepping, embedder: Embedder, prompting: Prompting) -> None:
-        clip, tower, sizes = embedder.clip, embedder.clip.text_tower, prompting.network
-        network = DomainTokens(clip.embedding_size, tower.token_embedding.embedding_dim, sizes)
+    def __init__(
+        self, task: Task, settings: Stepping, embedder: Embedder, texts: list[str], options: PromptNetwork
+    ) -> None:
+        clip, tower = embedder.clip, embedder.clip.text_tower
+        network = DomainTokens(clip.embedding_size, tower.token_embedding.embedding_dim, options)
         # CLIP comes first, so that a checkpoint for other weights is refused before any of it is loaded.
         super().__init__(task, settings, Host(), network, clip=clip)
-        self.embedder, self._prompting = embedder, prompting
-        self.prompts = PackedPrompts(
-            clip.tokenizer, prompting.texts, sizes.num_domain_tokens, tower.context_length
-        )
+        self.embedder, self._options = embedder, options
+        self.prompts = PackedPrompts(clip.tokenizer, texts, options.num_domain_tokens, tower.context_length)
         self.evaluation_batch = EVALUATION_BATCH  # Predictions may depend on it, so micro_batch must not.
         self._domain_of = torch.tensor(task.domains)
         self._encoded: tuple[Tensor, Tensor] | None = None
@@ -56,7 +46,8 @@ class DomainPrompts(OnEmbeddings, Trained):
 
     def forward(self, inputs: Inputs) -> Tensor:
         embeddings = self.clip.embed(inputs)
-        if self._prompting.uses_batch_mean:
+        tokens = self._options.domain_tokens
+        if tokens == "batch" or (tokens is None and self.task.groups_are_domains):
             return self._logits_of_one_domain(embeddings)
         return self._logits(embeddings, self._classes_for_training_data())[:, 0]
 
@@ -81,7 +72,7 @@ class DomainPrompts(OnEmbeddings, Trained):
 
         def losses(rows: Tensor) -> Tensor:
             """The step may ask for a slice. Its domains' tokens still come from the whole batch."""
-            if self._prompting.joint_logits:
+            if self._options.joint_logits:
                 logits = self._logits(
                     embeddings[rows], self._classes(self.network(embeddings, shares))
                 ).flatten(1)
@@ -97,7 +88,7 @@ class DomainPrompts(OnEmbeddings, Trained):
         return result
 
     def _classes(self, tokens: Tensor) -> Tensor:
-        texts = self.prompts(self.clip.text_tower, tokens, recompute=self._prompting.recomputes)
+        texts = self.prompts(self.clip.text_tower, tokens, recompute=self._options.text_checkpointing)
         return F.normalize(texts, dim=-1)
 
     def _classes_for_training_data(self) -> Tensor:

@@ -85,13 +85,7 @@ class Embedder:
 
     def _content_keys(self, paths: Sequence[str]) -> list[bytes]:
         stamps = [_stamp(path) for path in paths]
-        known = self._file_hashes.read(set(stamps))
-        if not known.keys() >= set(stamps):
-            with self._file_hashes.filling():
-                known |= self._file_hashes.read(set(stamps) - known.keys())
-                known |= self._hash(
-                    {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in known}
-                )
+        known = self._file_hashes.completed(dict(zip(stamps, paths, strict=True)), self._hash)
         return [known[stamp].tobytes() for stamp in stamps]
 
     def _hash(self, path_of: dict[bytes, str]) -> dict[bytes, Row]:
@@ -108,12 +102,7 @@ class Embedder:
 
     def _embedded(self, keys: Sequence[bytes], source: Source, workers: int | None) -> Tensor:
         row_of = {key: row for row, key in enumerate(keys)}
-        found = self._embeddings.read(row_of.keys())
-        if len(found) < len(row_of):
-            with self._embeddings.filling():
-                found |= self._embeddings.read(row_of.keys() - found.keys())
-                missing = {key: row for key, row in row_of.items() if key not in found}
-                found |= self._encode(missing, source, workers)
+        found = self._embeddings.completed(row_of, lambda missing: self._encode(missing, source, workers))
         return torch.from_numpy(np.stack([found[key] for key in keys]))
 
     def _encode(self, row_of: dict[bytes, int], source: Source, workers: int | None) -> dict[bytes, Row]:

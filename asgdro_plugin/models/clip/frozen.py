@@ -75,7 +75,7 @@ class FrozenClip(nn.Module):
                 return batch
         found = (
             f"{inputs.dtype} of shape {tuple(inputs.shape)}"
-            if isinstance(inputs, Tensor)
+            if torch.is_tensor(inputs)
             else type(inputs).__name__
         )
         raise UserError(

@@ -33,9 +33,7 @@ def load_open_clip(hparams: ClipModel) -> tuple[Any, Any, dict[str, Any]]:
     with loading_weights("clip_backbone", name):
         source = _parse(name, needs_weights=hparams.pretrained)
         if source.architecture.startswith("hf-hub:") and not hparams.pretrained:
-            raise UserError(
-                "With pretrained false nothing is downloaded. Name an architecture, such as ViT-B-16."
-            )
+            raise UserError("With pretrained false nothing is downloaded. Name an architecture like RN50.")
         config = open_clip.get_model_config(source.architecture)
         _require_causal_text(name, config)
         model = _create(source, config, hparams)
@@ -69,9 +67,7 @@ def _parse(name: str, *, needs_weights: bool) -> _Source:
             return _Source(f"local-dir:{path.parent}", file=path)
         if path.stem in known:
             return _Source(path.stem, file=path)
-        raise UserError(
-            f"Cannot tell the architecture of {path}. Write it in front, as in ViT-B-16:openai:{path}."
-        )
+        raise UserError(f"Cannot tell the architecture of {path}. Write it in front: ViT-B-16:openai:{path}.")
     if "/" in name and not name.lower().startswith(("vit-", "rn")):
         return _Source(f"hf-hub:{name.removeprefix('hf-hub:')}")
     guess = closest(architecture, known)
@@ -93,9 +89,7 @@ def _weights_at(path: Path) -> Path:
         standard = [file for file in files if file.name.startswith("open_clip_")]  # One model in two formats.
         if not standard and len(files) != 1:
             found = ", ".join(file.name for file in files) or "none"
-            raise UserError(
-                f"{path} must hold one file of weights, but has {found}. Name the file in clip_backbone."
-            )
+            raise UserError(f"{path} must hold one file of weights, but has {found}. Name the file itself.")
         path = (standard or files)[0]
     if not path.is_file():
         raise UserError(f"clip_backbone names {path}, but nothing is there. Check the path.")
@@ -112,14 +106,8 @@ def _weights_at(path: Path) -> Path:
 def _require_causal_text(name: str, config: dict[str, Any]) -> None:
     """Sharing a prefix is exact only where no token looks ahead and the end token carries the meaning."""
     text = config.get("text_cfg") or {}
-    unusual = (
-        "no_causal_mask",
-        "hf_model_name",
-        "hf_tokenizer_name",
-        "tokenizer_type",
-        "embed_cls",
-        "variable_text",
-    )
+    unusual = ["no_causal_mask", "embed_cls", "variable_text"]
+    unusual += ["hf_model_name", "hf_tokenizer_name", "tokenizer_type"]
     is_plain = (
         text.get("pool_type", "argmax") in ("argmax", "eos") and text.get("text_arch", "clip") == "clip"
     )

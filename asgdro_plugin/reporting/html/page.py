@@ -13,14 +13,8 @@ def render(report: Report) -> str:
     sections = []
     for dataset, cells in grouped(report.cells, lambda cell: cell.dataset).items():
         own = Report(report.root, [run for run in report.runs if run.args["dataset"] == dataset], [], cells)
-        sections.append(
-            {
-                "name": dataset,
-                "tables": tables_of(own),
-                "plots": plots_of(own),
-                "selections": selections_of(own),
-            }
-        )
+        parts = {"tables": tables_of(own), "plots": plots_of(own), "selections": selections_of(own)}
+        sections.append({"name": dataset, **parts})
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 import matplotlib
@@ -12,9 +13,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from asgdro_plugin.records.metrics import display_scale
 from asgdro_plugin.records.run_folder import Record
-from asgdro_plugin.records.selection import validation_score
+from asgdro_plugin.records.scores import display_scale, validation_score
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.reporting.selection import Pick
@@ -86,13 +86,8 @@ def _learning_curves(picks: dict[str, list[Pick]], colours: dict[str, str]) -> P
             axes.plot(
                 steps, scores, color=colours[algorithm], lw=1, alpha=0.7, label=None if i else algorithm
             )
-            axes.plot(
-                pick.record["step"],
-                scores[steps.index(pick.record["step"])],
-                "o",
-                color=colours[algorithm],
-                ms=4,
-            )
+            step = pick.record["step"]
+            axes.plot(step, scores[steps.index(step)], "o", color=colours[algorithm], ms=4)
     return _finished(axes, "One line per selected run, with a dot at its selected step.")
 
 
@@ -110,27 +105,17 @@ def _group_accuracies(
     names = list(dict.fromkeys(name for own in means.values() for name in own))
     if not names:
         return
-    hardest = set(
-        sorted(names, key=lambda name: min(own.get(name, 100) for own in means.values()))[:MOST_GROUPS]
-    )
+    hardest = set(sorted(names, key=lambda n: min(own.get(n, 100) for own in means.values()))[:MOST_GROUPS])
     shown = [name for name in names if name in hardest]
     axes, height = _axes("Accuracy by group", "test accuracy (%)", ""), 0.8 / len(means)
     for i, (algorithm, own_means) in enumerate(means.items()):
         widths = [own_means.get(name, np.nan) for name in shown]
-        axes.barh(
-            np.arange(len(shown)) - 0.4 + (i + 0.5) * height,
-            widths,
-            height,
-            color=colours[algorithm],
-            label=algorithm,
-        )
+        places = np.arange(len(shown)) - 0.4 + (i + 0.5) * height
+        axes.barh(places, widths, height, color=colours[algorithm], label=algorithm)
     axes.set_yticks(range(len(shown)), shown)
     axes.invert_yaxis()
-    which = (
-        f"The {len(shown)} hardest of {len(names)} groups"
-        if len(shown) < len(names)
-        else "Each group or held-out domain"
-    )
+    hardest_of = f"The {len(shown)} hardest of {len(names)} groups"
+    which = hardest_of if len(shown) < len(names) else "Each group or held-out domain"
     yield _finished(axes, f"{which}, as a mean over trials.")
 
 
@@ -139,31 +124,21 @@ def _sensitivity(runs: Sequence[Run], colours: dict[str, str]) -> Iterator[Plot]
     tried = [run for run in scored if run.reads("rho")]
     if not tried:
         return
-    axes, values = (
-        _axes("Sensitivity to rho", "rho", "best validation score"),
-        sorted({run.hparams["rho"] for run in tried}),
-    )
+    axes = _axes("Sensitivity to rho", "rho", "best validation score")
+    values = sorted({run.hparams["rho"] for run in tried})
     for algorithm, own in grouped(tried, lambda run: str(run.args["algorithm"])).items():
-        best = [
-            (values.index(run.hparams["rho"]), np.nanmax([-np.inf, *_validation_curve(run)])) for run in own
-        ]
-        means = sorted(
-            (x, np.mean([y for _, y in same])) for x, same in grouped(best, lambda point: point[0]).items()
-        )
+        best = [(values.index(r.hparams["rho"]), np.nanmax([-np.inf, *_validation_curve(r)])) for r in own]
+        means = sorted((x, np.mean([y for _, y in same])) for x, same in grouped(best, itemgetter(0)).items())
         axes.plot(*zip(*best, strict=True), ".", color=colours[algorithm], alpha=0.35)
         axes.plot(*zip(*means, strict=True), "o-", color=colours[algorithm], label=algorithm)
     axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
-    yield _finished(
-        axes, "A dot per run, whatever its other hyperparameters, and their mean. Validation data only."
-    )
+    yield _finished(axes, "A dot per run, whatever its other settings, and their mean. Validation data only.")
 
 
 def _weights(record: Record) -> list[float]:
     """Our runner records a list. Inside DomainBed our algorithms record q0, q1, ..."""
-    return list(
-        record.get("group_weights")
-        or (record[f"q{i}"] for i in takewhile(lambda i: f"q{i}" in record, count()))
-    )
+    hosted = (record[key] for key in takewhile(record.__contains__, (f"q{i}" for i in count())))
+    return list(record.get("group_weights") or hosted)
 
 
 def _group_weights(algorithm: str, pick: Pick) -> Iterator[Plot]:
@@ -175,12 +150,7 @@ def _group_weights(algorithm: str, pick: Pick) -> Iterator[Plot]:
     names = run.records[0].get("group_names", trained)
     axes = _axes(f"Group weights of {algorithm}", "step", "weight")
     for group in sorted(np.argsort(-weights.max(0))[:MOST_GROUPS]):
-        axes.plot(
-            [record["step"] for record in run.records],
-            weights[:, group],
-            ".-",
-            ms=3,
-            label=f" {names[group]}",
-        )
+        steps = [record["step"] for record in run.records]
+        axes.plot(steps, weights[:, group], ".-", ms=3, label=f" {names[group]}")
     largest = f" The {MOST_GROUPS} largest of {len(names)}." if len(names) > MOST_GROUPS else ""
     yield _finished(axes, f"In {run.folder.path.name}.{largest}")

@@ -15,7 +15,7 @@ import numpy as np
 from asgdro_plugin import progress
 from asgdro_plugin.data.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES, Recipe
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.records.metrics import display_scale
+from asgdro_plugin.records.scores import display_scale
 from asgdro_plugin.records.versions import check_format
 from asgdro_plugin.reporting.leaderboard.layout import ARCHIVE, NOTES, prediction_file, replicates_of
 
@@ -48,11 +48,7 @@ class Submission:
         loose = {name: file for name, file in loose.items() if not HIDDEN.search(name)}
         submission = cls(path, loose or read_archive(archive), _read_notes(folder / NOTES))
         submission._check_names()
-        if (
-            loose
-            and archive.is_file()
-            and read_archive(archive) != {name: submission.content(name) for name in loose}
-        ):
+        if loose and archive.is_file() and read_archive(archive) != {n: submission.content(n) for n in loose}:
             raise UserError(f"{archive} differs from the files beside it. Submit again into a new folder.")
         return submission
 
@@ -75,17 +71,13 @@ class Submission:
         expected: set[str] = set()
         for recipe in self.recipes:
             for replicate in replicates_of(recipe):
-                names = {
-                    split: prediction_file(recipe.name, split, replicate) for split in recipe.scored_splits
-                }
+                names = {s: prediction_file(recipe.name, s, replicate) for s in recipe.scored_splits}
                 expected.update(names.values())
                 if lacking := [split for split, name in names.items() if name not in self.files]:
                     what = "" if len(lacking) == len(names) else f"the split {', '.join(lacking)} of "
                     problems.append(f"{recipe.name} lacks {what}{replicate}")
         if problems:
-            raise UserError(
-                f"{self.path} is incomplete: {'; '.join(problems)}. Train those runs and submit again."
-            )
+            raise UserError(f"{self.path} is incomplete: {'; '.join(problems)}. Train those and resubmit.")
         if stray := sorted(self.files.keys() - expected):
             raise UserError(
                 f"{self.path} holds {len(stray)} file(s) that do not belong, such as {stray[0]}. "
@@ -99,15 +91,9 @@ def read_archive(path: Path) -> dict[str, bytes]:
     try:
         with tarfile.open(path) as archive:
             opened = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
-            return {
-                str(PurePosixPath(name)): file.read()
-                for name, file in opened
-                if file and not HIDDEN.search(name)
-            }
+            return {str(PurePosixPath(n)): file.read() for n, file in opened if file and not HIDDEN.search(n)}
     except (tarfile.TarError, EOFError, OSError) as error:
-        raise UserError(
-            f"{path} is not a whole .tar.gz archive ({first_line(error)}). Submit again."
-        ) from None
+        raise UserError(f"{path} is no whole .tar.gz archive ({first_line(error)}). Submit again.") from None
 
 
 def _read_notes(path: Path) -> dict[str, Any]:
@@ -124,9 +110,7 @@ def _read_notes(path: Path) -> dict[str, Any]:
 def parse_predictions(name: str, content: bytes, n_classes: int | None) -> list[float]:
     """As strict as the official scorer, so that a file that passes here is read the same way there."""
     if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        raise UserError(
-            f"{name} starts with a byte-order mark, which the scorer cannot read. Save it as ASCII."
-        )
+        raise UserError(f"{name} starts with a byte-order mark, which the scorer rejects. Save it as ASCII.")
     wanted = f"a class from 0 to {n_classes - 1}" if n_classes else "one finite number"
     values = []
     for number, line in enumerate(content.splitlines(), 1):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.records.selection import selected_record, validation_score
+from asgdro_plugin.records.scores import selected_record, validation_score
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
 from asgdro_plugin.reporting.runs import Run, grouped, load_runs
 from asgdro_plugin.seeding import replicate_number
@@ -40,19 +40,12 @@ def choose_entries(roots: Sequence[Path], algorithm: str | None) -> Entries:
         reasons = " ".join(entries.left_out[:3])
         raise UserError(f"No run can be submitted. {reasons} Train on a data set that has a leaderboard.")
     if algorithm is None and len(by_algorithm) > 1:
-        raise UserError(
-            f"A submission is for one method. Choose with --algorithm: {', '.join(by_algorithm)}."
-        )
+        raise UserError(f"A submission is for one method. Choose an --algorithm: {', '.join(by_algorithm)}.")
     entries.algorithm = match_name("algorithm", algorithm or next(iter(by_algorithm)), by_algorithm)
-    for dataset, own in grouped(
-        by_algorithm[entries.algorithm], lambda run: str(run.args["dataset"])
-    ).items():
+    for dataset, own in grouped(by_algorithm[entries.algorithm], lambda run: run.args["dataset"]).items():
         chosen = entries.runs[dataset] = _one_per_replicate(own)
-        entries.left_out += [
-            f"{run.folder.path}: other hyperparameters have more replicates, or validate better."
-            for run in own
-            if run not in chosen.values()
-        ]
+        reason = "other hyperparameters have more replicates, or validate better."
+        entries.left_out += [f"{run.folder.path}: {reason}" for run in own if run not in chosen.values()]
         entries.not_standard += _broken_rules(RECIPES[dataset], chosen)
     return entries
 
@@ -79,9 +72,7 @@ def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
         return len(same), fmean(validation_score(selected_record(run.records)) for run in same)
 
     chosen: dict[str, Run] = {}
-    for same in sorted(
-        grouped(runs, lambda run: run.identity.configuration).values(), key=merit, reverse=True
-    ):
+    for same in sorted(grouped(runs, lambda r: r.identity.configuration).values(), key=merit, reverse=True):
         for replicate, (run, *twins) in grouped(same, _replicate).items():
             if twins:
                 raise UserError(
@@ -109,9 +100,7 @@ def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
         if any("test" in key for key in run.records[-1]["selection_keys"]):
             reasons.append("it was selected on test data")
         if hparams.get("domain_tokens") == "batch":
-            reasons.append(
-                'its predictions use statistics of the test batch. Set "domain_tokens": "train_mean"'
-            )
+            reasons.append("its predictions use statistics of the test batch. Use domain_tokens train_mean")
         if _model(hparams) != _model(dict(recipe.wilds)):
             reasons.append(
                 f"its model is {_model(hparams)}, not WILDS' {_model(dict(recipe.wilds))}. "

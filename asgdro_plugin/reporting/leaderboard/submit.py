@@ -11,7 +11,7 @@ from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.checkpoints import load_checkpoint
 from asgdro_plugin.records.files import replacing, write_text
-from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.reporting.leaderboard.check import read_archive
 from asgdro_plugin.reporting.leaderboard.entries import Entries
@@ -22,8 +22,8 @@ from asgdro_plugin.reporting.runs import Run
 def write_submission(entries: Entries, output_dir: Path) -> Path:
     """Write one file per split and replicate, and the archive to upload. Returns the archive."""
     files: dict[str, str] = {}
-    for dataset, runs in entries.runs.items():
-        for replicate, run in runs.items():
+    for dataset, own in entries.runs.items():
+        for replicate, run in own.items():
             files |= {prediction_file(dataset, s, replicate): text for s, text in _predictions(run).items()}
     _check_nothing_is_lost(output_dir, files)
     output_dir.mkdir(parents=True, exist_ok=True)
@@ -36,17 +36,10 @@ def write_submission(entries: Entries, output_dir: Path) -> Path:
             member = tarfile.TarInfo(name)
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
-    notes = {
-        "algorithm": entries.algorithm,
-        "runs": {
-            name: {r: str(run.folder.path) for r, run in runs.items()} for name, runs in entries.runs.items()
-        },
-        "data_dirs": {
-            name: next(iter(runs.values())).args["data_dir"] for name, runs in entries.runs.items()
-        },
-        "not_standard": entries.not_standard,
-        **stamp(),
-    }
+    runs = {name: {r: str(run.folder.path) for r, run in own.items()} for name, own in entries.runs.items()}
+    data_dirs = {name: next(iter(own.values())).args["data_dir"] for name, own in entries.runs.items()}
+    notes = {"algorithm": entries.algorithm, "runs": runs, "data_dirs": data_dirs}
+    notes |= {"not_standard": entries.not_standard, **stamp()}
     write_text(output_dir / NOTES, json.dumps(notes, indent=2) + "\n")
     return output_dir / ARCHIVE
 
@@ -70,9 +63,7 @@ def _predictions(run: Run) -> dict[str, str]:
 def _check_nothing_is_lost(output_dir: Path, files: Mapping[str, str]) -> None:
     """An earlier submission may grow. Anything else would be overwritten, or would confuse the scorer."""
     wanted = {name: text.encode() for name, text in files.items()}
-    lost = [
-        name for name, content in read_archive(output_dir / ARCHIVE).items() if wanted.get(name) != content
-    ]
+    lost = [name for name, text in read_archive(output_dir / ARCHIVE).items() if wanted.get(name) != text]
     for path in sorted(output_dir.rglob("*")):
         name = path.relative_to(output_dir).as_posix()
         if path.is_dir() or path.name.startswith(".") or name in (ARCHIVE, NOTES):

@@ -11,7 +11,7 @@ import transformers
 
 from asgdro_plugin.data.benchmarks.specs import DOG_CONTEXTS, MULTINLI_FEATURES, metashift_folders
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.records.selection import selected_record
+from asgdro_plugin.records.scores import selected_record
 from tests.data.wilds.layouts import small_model
 from tests.support import inspect, load_data, read_records, write_image
 

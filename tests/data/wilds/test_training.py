@@ -205,6 +205,6 @@ def test_schedules_equal_the_ones_that_wilds_uses(name):
         theirs = getattr(transformers, f"get_{name}_schedule_with_warmup")(optimizer, 3, 20)
     hparams = Pacing(scheduler=name, warmup_steps=0 if name == "exponential" else 3)
     for step in range(20):
-        assert math.isclose(hparams.scheduled(0.1, Schedule(20, 5, None), step), theirs.get_last_lr()[0])
+        assert math.isclose(hparams.rate_at(0.1, Schedule(20, 5, None), step), theirs.get_last_lr()[0])
         optimizer.step()
         theirs.step()

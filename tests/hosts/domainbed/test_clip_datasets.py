@@ -73,13 +73,22 @@ def test_the_hosts_other_kinds_of_data_set(host, wilds_data, tiny_clip, tmp_path
     assert embedded[1].tensors[1].tolist() == [int(plain[1][i][1]) for i in range(len(plain[1]))]
 
 
-def test_the_hosts_script_trains_all_four_and_collects_them(domainbed_dir, tiny_pacs, tiny_clip, tmp_path):
+def test_the_hosts_script_trains_the_prompts_and_collects_all_four(
+    domainbed_dir, tiny_pacs, tiny_clip, tmp_path
+):
     flags = ["--dataset", "PACS", "--data_dir", tiny_pacs, "--steps", 3, "--hparams_seed", 1]
+    flags += ["--checkpoint_freq", 1, "--save_model_every_checkpoint"]
     flags += ["--hparams", json.dumps({"clip_backbone": tiny_clip})]
     for name in FAMILY:
         output = ["--algorithm", name, "--output_dir", tmp_path / "sweep" / name]
         forked("-m", "domainbed.scripts.train", *flags, *output, cwd=domainbed_dir)
         assert "asgdro: warning" not in (tmp_path / "sweep" / name / "err.txt").read_text()
+        first, last = (
+            torch.load(tmp_path / "sweep" / name / f"model_step{step}.pkl", weights_only=False)["model_dict"]
+            for step in (0, 2)
+        )
+        has_changed = [not torch.equal(first[key], last[key]) for key in first if key.endswith(".weight")]
+        assert has_changed == [True] * (0 if name == "CLIP" else 3)
     tables = forked(
         "-m", "domainbed.scripts.collect_results", "--input_dir", tmp_path / "sweep", cwd=domainbed_dir
     )

@@ -10,12 +10,16 @@ from tests.support import forked, read_records
 pytestmark = pytest.mark.host
 
 
-def test_smoke_sweep(domainbed_dir, tmp_path, asgdro):
-    flags = "--algorithms ASGDRO --datasets DebugDigits Debug28 --command_launcher local --single_test_envs"
+def test_the_hosts_sweep_runs_asgdro_and_both_reports_agree(domainbed_dir, tmp_path, asgdro):
+    flags = "--algorithms ASGDRO --datasets DebugDigits --command_launcher local --single_test_envs"
     flags += " --n_hparams 1 --n_trials 1 --steps 2 --skip_confirmation --data_dir none"
     forked(
         "-m", "domainbed.scripts.sweep", "launch", *flags.split(), "--output_dir", tmp_path, cwd=domainbed_dir
     )
+    for env in range(3):  # The host's own data set needs no further proof that a sweep's jobs get the plugin.
+        flags = ["--algorithm", "ASGDRO", "--dataset", "Debug28", "--steps", 2, "--test_envs", env]
+        flags += ["--hparams", '{"num_workers": 0}', "--output_dir", tmp_path / str(env)]
+        forked("-m", "domainbed.scripts.train", *flags, cwd=domainbed_dir)
     assert len(list(tmp_path.glob("*/done"))) == 6
     tables = forked(
         "-m", "domainbed.scripts.collect_results", "--input_dir", tmp_path, cwd=domainbed_dir
@@ -54,7 +58,7 @@ def test_a_mistake_gets_one_message(domainbed_dir, tmp_path, flags, message):
     assert message in (tmp_path / "err.txt").read_text()
 
 
-def test_doctor(domainbed_dir, asgdro, monkeypatch):
+def test_doctor_says_whether_the_host_sees_the_plugin(domainbed_dir, asgdro, monkeypatch):
     assert re.search(r"ok +DomainBed .* ASGDRO", asgdro("doctor", "--domainbed_dir", domainbed_dir).out)
     monkeypatch.setenv("ASGDRO_DISABLE", "1")
     printed = asgdro("doctor", "--domainbed_dir", domainbed_dir, status=1).out

@@ -13,7 +13,7 @@ LABELS, ATTRIBUTES = GROUPS // 2, GROUPS % 2
 def test_partners_share_exactly_one_of_label_and_attribute(same_label):
     torch.manual_seed(0)
     drawn = torch.stack(
-        [lisa.choose_partners(LABELS, GROUPS, ATTRIBUTES, prefers_same_label=same_label) for _ in range(50)]
+        [lisa.choose_partners(LABELS, GROUPS, ATTRIBUTES, same_label_first=same_label) for _ in range(50)]
     )
     assert (GROUPS[drawn] == GROUPS ^ (1 if same_label else 2)).all()
     assert len(drawn[:, 0].unique()) == 4
@@ -21,7 +21,7 @@ def test_partners_share_exactly_one_of_label_and_attribute(same_label):
 
 def test_without_the_preferred_partner():
     groups = torch.tensor([0, 2, 5])
-    assert lisa.choose_partners(groups // 2, groups, groups % 2, prefers_same_label=True).tolist() == [
+    assert lisa.choose_partners(groups // 2, groups, groups % 2, same_label_first=True).tolist() == [
         1,
         0,
         2,

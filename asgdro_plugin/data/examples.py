@@ -62,9 +62,7 @@ class Examples:
                 if spelling(group) in (name, name.strip().lower()):
                     return group
         choices = "; ".join(f"{group} ({self.group_names[group]})" for group in present[:MOST_GROUPS])
-        raise UserError(
-            f"Unknown group {name!r} for this split. Give a number or a name, such as: {choices}."
-        )
+        raise UserError(f"Unknown group {name!r} for this split. Give a number or name, such as: {choices}.")
 
     def majority_and_minority(self) -> tuple[list[int], list[int]]:
         """A minority group has under half the training examples of the largest group of its class.
@@ -92,13 +90,9 @@ def sample(split: Split, groups: Sequence[int], most: int, seed: int) -> Rows:
     return np.random.default_rng(seed).permutation(members)[:most]
 
 
-def _joined(splits: Sequence[Split]) -> Split:
-    return Split(
-        splits[0].source,
-        np.concatenate([split.rows for split in splits]),
-        torch.cat([split.targets for split in splits]),
-        torch.cat([split.groups for split in splits]),
-    )
+def joined(splits: Sequence[Split]) -> Split:
+    rows, targets, groups = zip(*((split.rows, split.targets, split.groups) for split in splits), strict=True)
+    return Split(splits[0].source, np.concatenate(rows), torch.cat(targets), torch.cat(groups))
 
 
 def _splits_of_domains(data: GroupedData, environments: Sequence[str]) -> dict[str, Split]:
@@ -107,10 +101,9 @@ def _splits_of_domains(data: GroupedData, environments: Sequence[str]) -> dict[s
     held_out = [i for i in range(len(environments)) if i not in trained]
     splits = {"train": replace(data.train, groups=torch.tensor(trained)[data.train.groups])}
     every = list(range(len(environments)))
-    for name, chosen, part in [("val", trained, "out"), ("test", held_out, "in"), ("out", every, "out")]:
-        parts = {i: data.evaluation[f"env{i}_{part}"] for i in chosen}
+    plan = {"val": (trained, ["out"]), "test": (held_out, ["in"]), "out": (every, ["out"])}
+    for name, (chosen, kinds) in (plan | {"held_out": (held_out, ["in", "out"])}).items():
+        parts = [(i, data.evaluation[f"env{i}_{kind}"]) for i in chosen for kind in kinds]
         if parts:
-            splits[name] = _joined(
-                [replace(s, groups=torch.full_like(s.groups, i)) for i, s in parts.items()]
-            )
+            splits[name] = joined([replace(s, groups=torch.full_like(s.groups, i)) for i, s in parts])
     return splits

@@ -1,4 +1,4 @@
-"""Which of a run's records is its best, going by validation scores alone."""
+"""A record's scores: which record is a run's best, and how a score is shown."""
 
 import math
 from collections.abc import Sequence
@@ -18,3 +18,16 @@ def validation_score(record: Record) -> float:
 def selected_record(records: Sequence[Record]) -> Record:
     """The earliest of the best, as in DomainBed."""
     return max(records, key=validation_score)
+
+
+def display_scale(metric: str) -> int:
+    """Records hold fractions, and people read percentages. Correlations and errors stay as they are."""
+    return 100 if "acc" in metric or "F1" in metric else 1
+
+
+def decimals(metric: str) -> int:
+    return 1 if display_scale(metric) == 100 else 3
+
+
+def shown(metric: str, value: float | None) -> str:
+    return "undefined" if value is None else f"{display_scale(metric) * value:.{decimals(metric)}f}"

@@ -1,18 +1,21 @@
-"""How CLIP's methods meet a data set: as embeddings for training, and as pictures otherwise."""
+"""Methods on a frozen CLIP. They see embeddings in training, and pictures otherwise."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, TensorSource
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Task, TensorSource
 from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.clip.embeddings import Embedder
 from asgdro_plugin.methods.method import Method
+from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.clip.frozen import FrozenClip
+from asgdro_plugin.models.clip.packed_text import PackedPrompts
 
 
 class OnEmbeddings(Method):
@@ -33,9 +36,7 @@ class OnEmbeddings(Method):
         if len(used) <= used[-1]:  # Rows keep their numbers, by which WILDS scores them.
             table = torch.zeros(int(used[-1]) + 1, found.shape[1])
             table[used] = found
-        evaluation = {
-            name: replace(split, source=TensorSource(table)) for name, split in data.evaluation.items()
-        }
+        evaluation = {name: replace(s, source=TensorSource(table)) for name, s in data.evaluation.items()}
         return replace(data, train=replace(data.train, source=TensorSource(table)), evaluation=evaluation)
 
     def reading(self, source: Source) -> Source:
@@ -48,6 +49,24 @@ class OnEmbeddings(Method):
 
     def as_evaluated(self) -> nn.Module:
         return _FromPictures(self)
+
+
+class ZeroShot(OnEmbeddings):
+    """It compares each image with one fixed prompt a class."""
+
+    def __init__(self, task: Task, settings: Stepping, embedder: Embedder, texts: list[str]) -> None:
+        super().__init__(task, settings)
+        self.clip, self.embedder = embedder.clip, embedder
+        tower = self.clip.text_tower
+        prompts = PackedPrompts(self.clip.tokenizer, texts, 0, tower.context_length)
+        no_tokens = torch.zeros(1, 0, tower.token_embedding.embedding_dim)
+        self.clip.register_buffer(
+            "classes", F.normalize(prompts(tower, no_tokens)[0], dim=1), persistent=False
+        )
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        images = F.normalize(self.clip.embed(inputs), dim=1)
+        return self.clip.logit_scale * images @ self.clip.get_buffer("classes").to(images).T
 
 
 class _FromPictures(nn.Module):
