@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from asgdro_plugin import ASGDRO, EnvironmentPartition
-from asgdro_plugin.data.samplers import Balanced
+from asgdro_plugin.data.samplers import PerDomain
 from asgdro_plugin.data.wilds.package import import_wilds
 
 ROWS, GROUPS, BATCH, ROUNDS = 500_000, 4_000, 32, 15
@@ -30,7 +30,8 @@ def seconds(work):
 def set_up():
     partition = EnvironmentPartition.from_wilds(dataset, ["user", "y"])
     assert len(partition.names) == GROUPS
-    return partition, Balanced(partition(dataset.metadata_array).numpy(), BATCH, seed=0)
+    groups = partition(dataset.metadata_array).numpy()
+    return partition, PerDomain(0 * groups, groups, BATCH, seed=0)
 
 
 def stepper(model, inputs):

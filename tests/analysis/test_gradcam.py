@@ -138,7 +138,7 @@ def test_a_patch_is_found_where_it_is():
         (([0, 1],), "one class for each"),
         (([0], "layer5"), "Did you mean 'layer4'"),
         (([0], "conv2"), "Give more of the name"),
-        (([0], "fc"), "no grid of positions"),
+        (([0], "fc"), "No grid of positions"),
         (([0], nn.ReLU()), "not a part"),
     ],
 )

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from asgdro_plugin.data.samplers import Balanced, PerDomain, Uniform
+from asgdro_plugin.data.samplers import PerDomain, Sampling, Uniform
+from tests.support import load_data
 
 
 def test_uniform_sampler_passes_over_everything_before_repeating():
@@ -11,10 +12,10 @@ def test_uniform_sampler_passes_over_everything_before_repeating():
 
 
 def test_balanced_sampler_draws_groups_equally():
-    groups = np.array([0] * 97 + [5] * 3)
-    drawn = Balanced(groups, 10_000, seed=0)(0)
-    assert (groups[drawn] == 5).mean() == pytest.approx(0.5, abs=0.02)
-    assert set(drawn) == set(range(100))
+    data = load_data("ColoredDigits")
+    drawn = Sampling(sampler="balanced", batch_size=40_000).build_sampler(data, seed=0)(0)
+    assert (data.train.groups[drawn].bincount() / 40_000).tolist() == pytest.approx([0.25] * 4, abs=0.01)
+    assert set(drawn) == set(range(1000))
 
 
 @pytest.mark.parametrize(("balanced", "share"), [(False, 0.1), (True, 0.5)])

@@ -27,7 +27,8 @@ class TwoStages(GroupDRO):
         step = int(method.history[:, 1].count_nonzero())
         if step == int(os.environ.get("KILLED_AT", -1)):
             os.kill(os.getpid(), signal.SIGKILL)
-        method.history[step] = torch.tensor([method.optimizer.param_groups[0]["lr"], len(groups), groups.sum()])
+        rate = method.optimizer.param_groups[0]["lr"]
+        method.history[step] = torch.tensor([rate, len(groups), groups.sum()])
         return super().learn(method, inputs, targets, groups)
 
     def stages(self, method, data, schedule, seed):
