@@ -15,14 +15,16 @@ Rows = Iterator[tuple[int, Sequence[str]]]
 """Each row's line number, and its cells."""
 
 
-def delimited_rows(path: Path, text: str, landmarks: set[str]) -> Rows:
+def delimited_rows(path: Path, text: str, landmarks: set[str], most: int | None) -> Rows:
     """The header first, which is the first row that has the most of the ``landmarks`` as cells."""
     csv.field_size_limit(2**31 - 1)
     start, delimiter = _find_header(path, list(islice(lines_of(text), LINES_SEARCHED_FOR_HEADER)), landmarks)
     yield 0, next(csv.reader(islice(lines_of(text), start, None), delimiter=delimiter, skipinitialspace=True))
-    if '"' in text and _has_stray_quotes(_body(path, text, start, delimiter)):
-        unpadded = re.sub(f'(?m)" +(?={re.escape(delimiter)}|$)', '"', text)
-        if delimiter == "\t" and _has_stray_quotes(_body(path, unpadded, start, delimiter)):
+    padding, is_tsv = re.compile(f'(?m)" +(?={re.escape(delimiter)}|$)'), delimiter == "\t"
+    may_be_misread = '"' in text and (is_tsv or padding.search(text))
+    if may_be_misread and _has_stray_quotes(islice(_body(path, text, start, delimiter), most)):
+        unpadded = padding.sub('"', text)
+        if is_tsv and _has_stray_quotes(islice(_body(path, unpadded, start, delimiter), most)):
             yield from _body(path, text, start, delimiter, quote=None)  # Many TSV files quote nothing.
             return
         text = unpadded

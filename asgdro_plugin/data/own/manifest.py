@@ -68,8 +68,8 @@ def check_exist(kind: InputKind, examples: Sequence[str], table: Path, lines: Se
 
 
 def read_manifest(path: Path, request: DataRequest) -> Manifest:
-    table = read_table(path, [*request.columns.landmarks, *(request.groupby or ())])
     limits = TableLimits.of(request.hparams)
+    table = read_table(path, [*request.columns.landmarks, *(request.groupby or ())], limits.max_rows + 1)
     kind = request.columns.kind_in(table).of(request.hparams)
     source = required(table, request.columns.name_of(kind.column), f"Correct --{kind.column}_column.")
     label, grouping, split = _coded_columns(table, request)

@@ -45,8 +45,8 @@ def place(path: Path, line: int) -> str:
     return f"{'Row' if path.suffix.lower() in PARQUET else 'Line'} {line} of {path}"
 
 
-def read_table(path: Path, landmarks: Sequence[str]) -> Table:
-    """Rows are parsed as they are asked for. ``landmarks`` are titles that the header may have."""
+def read_table(path: Path, landmarks: Sequence[str], most: int | None = None) -> Table:
+    """Rows are parsed as they are asked for, ``most`` at most. ``landmarks`` are likely titles."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise UserError(f"Cannot read {path}. Save it as .csv, .tsv, .jsonl or .parquet.")
@@ -55,7 +55,7 @@ def read_table(path: Path, landmarks: Sequence[str]) -> Table:
         count, header = next(rows)
         return Table(path, header, rows, count)
     text, is_json = read_text(path), suffix in JSON_LINES
-    rows = _json_lines(path, text) if is_json else delimited_rows(path, text, set(map(folded, landmarks)))
+    rows = _json_lines(path, text) if is_json else delimited_rows(path, text, {*map(folded, landmarks)}, most)
     is_a_row_a_line = "\n\n" not in text and (is_json or '"' not in text)
     return Table(path, next(rows)[1], rows, is_a_row_a_line * text.count("\n") - LINES_SEARCHED_FOR_HEADER)
 
