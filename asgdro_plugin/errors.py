@@ -8,9 +8,7 @@ from difflib import get_close_matches
 from functools import cache
 
 # USR2 is the warning that Slurm sends before a job's time is up.
-STOP_SIGNALS = tuple(
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP") if hasattr(signal, name)
-)
+STOP_SIGNALS = tuple(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP"))
 
 
 class Interrupted(KeyboardInterrupt):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -43,6 +44,8 @@ class Traits(NamedTuple):
 
 def hparam(default: Any, meaning: str, **limits: Any) -> Any:
     """A hyperparameter that every run records. ``default`` may be a ``Choice``. ``limits`` are pydantic's."""
+    if unknown := limits.keys() - {*signature(Field).parameters, *Traits._fields}:
+        raise UserError(f"hparam takes no {min(unknown)}. Use pydantic's limits, such as ge, gt, le and lt.")
     choice = default if isinstance(default, Choice) else Choice(default)
     return option(choice.default, meaning, choice=choice, **limits)
 

@@ -13,6 +13,7 @@ from functools import cache, partial
 from importlib import import_module, metadata, util
 from inspect import isfunction
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any, Generic, TypeVar
 
 from asgdro_plugin.errors import UserError, first_line, unknown_name, warn_once
@@ -70,10 +71,10 @@ class Registry(Generic[Entry]):
     def find(self, name: str, needed_by: Path | None = None) -> Entry:
         if (entry := self.get(name)) is not None:
             return entry
-        cause = f"{needed_by} needs the {self._kind} {name!r}, which is not registered."
-        raise UserError(
-            f"{cause if needed_by else unknown_name(self._kind, name, self._entries)} {plugin_remedy()}"
-        )
+        cause = f"{needed_by or 'The command'} needs the {self._kind} {name!r}, which is not registered."
+        if not (needed_by or load_plugins()):
+            cause = str(unknown_name(self._kind, name, self._entries))
+        raise UserError(f"{cause} {plugin_remedy()}")
 
 
 def warn_of_broken_plugins() -> None:
@@ -118,7 +119,8 @@ def _failure_of(name: str, load: Callable[[], object]) -> str:
         for registry in _registries:  # Half a plugin must not train.
             for added in registry._entries.keys() - before.get(registry, set()) - registry.built_in().keys():
                 del registry._entries[added]
-        cause = f"{type(error).__name__}: {first_line(error)}"
+        lines = [f", line {at.lineno}" for at in extract_tb(error.__traceback__) if at.filename == name]
+        cause = f"{type(error).__name__}: {first_line(error)}{''.join(lines[-1:])}"
         return f"The plugin {name} cannot be loaded ({cause}). Mend it, or remove it."
     return ""
 

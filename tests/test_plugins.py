@@ -149,6 +149,7 @@ def test_a_run_folder_never_has_code_imported(train, asgdro, tmp_path, monkeypat
         ("@register_algorithm\nclass Mine(ERM):\n size: int = one_of(1, 1, 2)", "must declare size"),
         ("@register_algorithm\nclass Mine(ERM):\n defaults = fixed(rho=1)", "Correct rho in Mine.defaults"),
         ("@register_algorithm\nclass Mine(ERM):\n defaults = {'lr': 1}", "Correct lr in Mine.defaults"),
+        ("class Mine(ERM):\n size: int = hparam(1, 'A size', gte=0)", "le and lt, line 3"),
         ("register_dataset(DatasetSpec('a/b', lambda *_: 0))", "cannot name a new data set"),
     ],
 )
@@ -157,6 +158,48 @@ def test_a_broken_plugin_is_named_and_stops_nothing_else(plugin, train, source, 
     (line,) = train("Mine", status=2).err.splitlines()
     assert (str(file) in line, message in line) == (True, True)
     assert f"warning: The plugin {file}" in train("ERM").err
+
+
+BUILD = """def build(self, task, host=None):
+        method = super().build(task, host)
+        method.scale = torch.nn.Parameter(torch.ones(()))
+        {}
+        return method
+    def losses(self, method, outputs, targets): return super().losses(method, method.scale * outputs, targets)
+"""
+
+
+def with_hook(source):
+    return f"import torch\n{IMPORTS}@register_algorithm\nclass Mine(ERM):\n    {source}"
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [
+        ("def losses(self, *given): return super().losses(*given).mean()", "one loss per example"),
+        ("def learn(self, *given): super().learn(*given)", "must return what method.take_step returns"),
+        ("def learn(self, *given): self.count = 1", "cannot keep count"),
+        ("def stages(self, *_): yield Stage(6, lambda step: [True, False])", "as whole numbers"),
+        (BUILD.format(""), "scale is in no optimiser"),
+    ],
+)
+def test_a_faulty_hook_gets_one_message(plugin, train, hook, message):
+    plugin(with_hook(hook))
+    assert message in train("Mine", status=2).err
+
+
+def test_a_misspelt_hook_gets_a_warning(plugin, train):
+    plugin(with_hook("def loss(self, *given): pass"))
+    assert "Mine.loss is no hook, so nothing of ours calls it. Did you mean losses?" in train("Mine").err
+
+
+def test_an_algorithms_own_optimiser_keeps_its_rates_under_a_schedule(plugin, train, tmp_path):
+    groups = "[{'params': method.network.parameters()}, {'params': [method.scale], 'lr': 0.6}]"
+    plugin(with_hook(BUILD.format(f"method.optimizer = torch.optim.SGD({groups}, lr=0.12)")))
+    train("Mine", scheduler="linear")
+    saved = torch.load(tmp_path / "run" / "last.pt")
+    assert [group["lr"] for group in saved["optimizer"]["param_groups"]] == pytest.approx([0.02, 0.1])
+    assert saved["model"]["scale"] != 1
 
 
 def test_two_plugins_cannot_share_a_name(plugin, train):
@@ -197,6 +240,8 @@ def test_the_manuals_algorithm_learns_the_manuals_data_set(plugin, asgdro, tmp_p
     asgdro(*command, "--hparams", '{"noise": 0.2}')
     last = read_records(tmp_path / "run")[-1]
     assert (last["test_worst_group_acc"], last["hparams"]["noise"]) == (1, 0.2)
+    asgdro(*command[:4], "Noisy", "--output_dir", tmp_path / "noisy")
+    assert read_records(tmp_path / "noisy")[-1]["test_worst_group_acc"] == 1
     assert "dark, north" in asgdro("hessian", tmp_path / "run", "--samples", 4, "--k", 1).out
     other = [
         "train",
@@ -217,6 +262,12 @@ def test_the_manuals_algorithm_learns_the_manuals_data_set(plugin, asgdro, tmp_p
         ("with_fixed_splits(x, [0, 1], [0, 0, 0], [0, 1, 2], 'ab', 'g')", "labels must hold 3 numbers"),
         ("with_fixed_splits(x, [0, 1, 2], [0, 0, 0], [0, 1, 2], 'ab', 'g')", "from 0 to 1"),
         ("with_fixed_splits(x, [0, 1, 1], [0, 0, 0], [0, 2, 2], 'ab', 'g')", "both train and val"),
+        ("with_fixed_splits(x, [0, 1, 1], [0, 0, 1], [0, 1, 2], 'ab', 'gg')", "groups have one name"),
+        ("with_fixed_splits(x, [0, 1, 1], [0, 0, 1], [0, 1, 2], 'ab', 'gh', [0])", "must hold 2 numbers"),
+        (
+            "with_fixed_splits([[[[0] * 3] * 8] * 8] * 3, [0] * 3, [0] * 3, [0, 1, 2], 'ab', 'g')",
+            "channels first",
+        ),
     ],
 )
 def test_a_faulty_loader_is_refused(plugin, train, returned, message):

@@ -34,9 +34,7 @@ class _Layout:
         return output.detach().reshape(-1, *self.size).float()
 
 
-def feature_maps(
-    model: nn.Module, image: Tensor, label: int | None, only: nn.Module | None
-) -> list[FeatureMap]:
+def maps_of(model: nn.Module, image: Tensor, label: int | None, only: nn.Module | None) -> list[FeatureMap]:
     """In the order of computing, for a batch of one image. Without a label, for a mix of all logits."""
     seen: list[tuple[nn.Module, Tensor, _Layout]] = []
     grids: list[Size] = []

@@ -68,9 +68,8 @@ def curvatures(run: OpenedRun, settings: HessianSettings) -> list[Curvature]:
                 ) from error
             advance(len(list(left)))
             members = [run.examples.group_names[group] for group in groups]
-            found.append(
-                Curvature(kind, name, members, mean.examples, mean.value, mean.gradient_norm, values)
-            )
+            figures = mean.examples, mean.value, mean.gradient_norm
+            found.append(Curvature(kind, name, members, *figures, values))
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from asgdro_plugin.analysis.feature_maps import FeatureMap, feature_maps
+from asgdro_plugin.analysis.feature_maps import FeatureMap, maps_of
 from asgdro_plugin.errors import UserError, closest
 from asgdro_plugin.models.modes import measuring
 
@@ -37,7 +37,7 @@ def grad_cam(
     with measuring(model):
         chosen = default_layer(model, images[:1]) if layer is None else _named(model, layer)
         for image, label in zip(images.split(1), classes, strict=True):
-            features = _last_of(feature_maps(model, image, label, chosen))
+            features = _last_of(maps_of(model, image, label, chosen))
             heat = (features.gradient.mean((1, 2), keepdim=True) * features.activation).sum(0).relu()
             maps.append(heat / heat.max().clamp(min=torch.finfo(heat.dtype).tiny))
     if not all(heat.isfinite().all() for heat in maps):
@@ -48,7 +48,7 @@ def grad_cam(
 def default_layer(model: nn.Module, image: Tensor) -> nn.Module:
     """Among a transformer's layers only norms and whole blocks count: the others see one branch."""
     with measuring(model):
-        found = [each for each in feature_maps(model, image, None, None) if not each.only_other_tokens_matter]
+        found = [each for each in maps_of(model, image, None, None) if not each.only_other_tokens_matter]
     found = [each for each in found if not each.is_of_tokens or _has_norm(each.layer)]
     if not found:
         raise UserError(

@@ -43,9 +43,8 @@ def top_eigenvalues(
         tolerance: The relative accuracy at which the solver stops.
         seed: For the solver's start, and for any randomness in ``batches``.
     """
-    return MeanLoss(model, losses, batches, seed).top_eigenvalues(
-        k, by_magnitude=by_magnitude, tolerance=tolerance
-    )
+    loss = MeanLoss(model, losses, batches, seed)
+    return loss.top_eigenvalues(k, by_magnitude=by_magnitude, tolerance=tolerance)
 
 
 class MeanLoss:

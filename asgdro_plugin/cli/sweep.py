@@ -84,9 +84,7 @@ def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
     """The jobs, and the options for Slurm."""
     given = {name: v for name, v in asdict(options).items() if v is not None and v is not False}
     flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
-    flags |= {
-        name: parse_json(flags[name], source=f"--{name}") for name in ("hparams", "grid") if name in flags
-    }
+    flags |= {key: parse_json(flags[key], source=f"--{key}") for key in ("hparams", "grid") if key in flags}
     settings = read_settings(options.file and options.file.expanduser(), flags)
     output_dir = options.output_dir or settings.output_dir
     if output_dir is None:

@@ -83,9 +83,7 @@ def check(options: CheckOptions) -> None:
         defined = [s._asdict() | ({"mean": None, "std": None} if math.isnan(s.mean) else {}) for s in scores]
         print(json.dumps(defined, indent=2))
         return
-    rows = [
-        [*s[:3], *(f"{x:.{decimals(s.metric)}f}" for x in (s.mean, s.std)), str(s.replicates)] for s in scores
-    ]
+    rows = [[*s[:3], *(f"{x:.{decimals(s.metric)}f}" for x in s[3:5]), str(s.replicates)] for s in scores]
     title = "The files are complete. Accuracies and F1 are in percent; Std is the sample standard deviation."
     print(drawn([Table(title, ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"], rows)]), end="")
 

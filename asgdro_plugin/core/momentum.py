@@ -24,9 +24,8 @@ class GradientMomentum(nn.Module):
         places = {p: place for p, place in _places(optimizer).items() if place in self._gradients}
         parameters = [parameter for parameter in places if parameter.requires_grad]
         # The model may have been moved or cast since m was made.
-        return parameters, [
-            self._gradients[places[p]].to(p.device, at_least_float32(p.dtype)) for p in parameters
-        ]
+        kept = self._gradients
+        return parameters, [kept[places[p]].to(p.device, at_least_float32(p.dtype)) for p in parameters]
 
     @torch.no_grad()
     def after(self, optimizer: torch.optim.Optimizer) -> dict[int, Tensor]:

@@ -82,10 +82,8 @@ class Passes:
         """Move to θ + ε along the gradient of the plain mean loss of one group, or of the batch."""
         loss = self._backward_mean_loss(group, self.options.ascent_fraction)
         self._sum_gradients()
-        loss_scale = None if self.scaler is None else self.scaler.scale(loss.new_ones(()))
-        ascent = Ascent.along_gradients(
-            self.parameters, adaptive=self.options.adaptive, loss_scale=loss_scale
-        )
+        scale = None if self.scaler is None else self.scaler.scale(loss.new_ones(()))
+        ascent = Ascent.along_gradients(self.parameters, adaptive=self.options.adaptive, loss_scale=scale)
         self.require_finite(loss, ascent.norm)
         self.buffers_after_ascent.save(self.buffer_slots)
         self.origin.save(self.parameters)

@@ -38,6 +38,12 @@ def with_fixed_splits(
     for (what, codes), names in zip(coded, (class_names, group_names, split_names), strict=True):
         if np.shape(codes) != (size,) or not np.isin(codes, range(len(names))).all():
             raise UserError(f"{what} must hold {size} numbers from 0 to {len(names) - 1}, one an example.")
+        if len(set(names)) < len(names):
+            raise UserError(f"Two of the data set's {what} have one name. Give each its own.")
+    if domain_of_group is not None and len(domain_of_group) != len(group_names):
+        raise UserError(f"domain_of_group must hold {len(group_names)} numbers, one a group.")
+    if inputs is not sources and sources.shape[-1:] in ((1,), (3,)) and sources.shape[0] > 3:
+        raise UserError(f"The images have shape {sources.shape}. Put the channels first.")
     labels, groups = torch.as_tensor(labels).long(), torch.as_tensor(groups).long()
     rows_of = {name: np.flatnonzero(np.asarray(splits) == number) for number, name in enumerate(split_names)}
     evaluation = sources.splits(rows_of, labels, groups)
@@ -48,9 +54,8 @@ def with_fixed_splits(
     sizes = tuple(train.groups.bincount(minlength=len(group_names)).tolist())
     domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
     task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains)
-    return GroupedData(
-        task, train, evaluation, partial(group_accuracies, task), ("val_worst_group_acc",), len(train)
-    )
+    score = partial(group_accuracies, task)
+    return GroupedData(task, train, evaluation, score, ("val_worst_group_acc",), len(train))
 
 
 def group_accuracies(task: Task, split: Split, predictions: Tensor) -> dict[str, Any]:

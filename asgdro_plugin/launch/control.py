@@ -69,10 +69,8 @@ class Launch:
 
     def on_slurm(self, jobs: Sequence[Job], options: Mapping[str, Any], *, wait: bool) -> None:
         commands = [slurm.Command(job_command(job)) for job in jobs]
-        submitted = {}
-        for job, handle in zip(
-            jobs, slurm.submit(commands, jobs[0].output_dir.parent / SLURM_LOGS, options), strict=True
-        ):
+        submitted, logs = {}, jobs[0].output_dir.parent / SLURM_LOGS
+        for job, handle in zip(jobs, slurm.submit(commands, logs, options), strict=True):
             RunFolder(job.output_dir).note_slurm_id(handle.job_id)
             submitted[handle.job_id] = (job, handle.paths.stdout)
         log.info("Submitted %d jobs to Slurm. They go on if this command ends.", len(jobs))

@@ -18,6 +18,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+Values = dict[str, Any]
 FILE_ONLY_KEYS = ("output_dir", "slurm", "experiment")
 PATH_KEYS = ("output_dir", "data_dir", "cache_dir")
 
@@ -93,9 +94,7 @@ def _with_flags(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str
     return merged
 
 
-def _narrowed(
-    layered: list[dict[str, Any]], flags: Mapping[str, Any], file: Path | None
-) -> list[dict[str, Any]]:
+def _narrowed(layered: list[Values], flags: Mapping[str, Any], file: Path | None) -> list[Values]:
     """Among several experiments, names on the command line choose: each has settings of its own."""
     for key in {"datasets", "algorithms"} & flags.keys():
         listed = [getattr(_validated(values, file), key) for values in layered]

@@ -29,6 +29,11 @@ class Algorithm(Stepping, Sampling, Pacing):
     heavy_module: ClassVar[str] = "asgdro_plugin.methods.classifier"
     """What ``build`` imports. A sweep does that once for all its jobs."""
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise UserError(
+            f"An algorithm cannot keep {name}. Make it a buffer of `method`, so that it is saved."
+        )
+
     @classmethod
     def space(cls, dataset: DatasetSpec | None = None) -> Space:
         """From weakest to strongest: the fields, the data set, then each ancestor's own and its recipe."""
@@ -75,4 +80,5 @@ class Algorithm(Stepping, Sampling, Pacing):
 
     def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
         """Code after a ``yield`` runs once that stage has trained, and after the last it precedes scoring."""
-        yield Stage(schedule.steps, self.build_sampler(data, seed), partial(self.rate_at, self.lr, schedule))
+        rate = partial(self.rate_at, method.learning_rate, schedule)
+        yield Stage(schedule.steps, self.build_sampler(data, seed), rate)

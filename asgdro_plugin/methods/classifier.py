@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import Inputs, Task
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.averaging import WeightAverage
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import Trained
@@ -54,6 +55,8 @@ class Classifier(Trained):
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         result = self._hooks.learn(self, inputs, targets, groups)
+        if not isinstance(result, StepResult):
+            raise UserError("The algorithm's `learn` must return what method.take_step returns.")
         if self.weight_average is not None and not result.skipped:
             self._average(self.weight_average, inputs, groups)
         return result

@@ -2,20 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import chain
 from traceback import walk_tb
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from asgdro_plugin.core.batch import LossFunction
+from asgdro_plugin.core.batch import GroupedBatch, LossFunction
 from asgdro_plugin.core.step import ASGDRO, StepResult
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Task
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split, Task
+from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.precision import in_precision, loss_scaler
 from asgdro_plugin.methods.stepping import Stepping
+from asgdro_plugin.models.modes import evaluating
 
 EVALUATION_BATCH = 64  # DomainBed's
 MAX_SKIPPED_IN_A_ROW = 25
@@ -47,6 +51,21 @@ class Method(nn.Module, ABC):
 
     def set_learning_rate(self, rate: float) -> None:
         pass
+
+    @property
+    def learning_rate(self) -> float:
+        return 0.0
+
+    @torch.no_grad()
+    def outputs_for(self, split: Split) -> Tensor:
+        """In eval mode and in batches, on the CPU."""
+        parts = np.array_split(split.rows, -(-len(split) // self.evaluation_batch))
+        with evaluating(self):
+            return torch.cat([self(to_device(split.source.load(rows), self.device)).cpu() for rows in parts])
+
+    @property
+    def device(self) -> torch.device:
+        return next(chain(self.parameters(), self.buffers())).device
 
     def training_state(self) -> dict[str, Any]:
         """What resuming needs beside ``state_dict``."""
@@ -111,20 +130,21 @@ class Trained(Method):
     def scaler(self) -> torch.amp.GradScaler | None:
         """Made on first use, since a host chooses the device after building the method."""
         if self.robust.scaler is None:
-            self.robust.scaler = loss_scaler(self.settings.precision, self._device)
+            self.robust.scaler = loss_scaler(self.settings.precision, self.device)
         return self.robust.scaler
-
-    @property
-    def _device(self) -> torch.device:
-        return next(self.network.parameters()).device
 
     @property
     def current_group_weights(self) -> Tensor:
         return self.robust.group_weights
 
     def set_learning_rate(self, rate: float) -> None:
+        first = self.learning_rate
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.setdefault("share_of_first_lr", group["lr"] / first if first else 1.0)
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
 
     def training_state(self) -> dict[str, Any]:
         optimizer, scaler = self.optimizer.state_dict(), self.scaler and self.scaler.state_dict()
@@ -138,19 +158,21 @@ class Trained(Method):
 
     def take_step(self, losses: LossFunction, *batch: Any, groups: Tensor) -> StepResult:
         """As ``asgdro_plugin.ASGDRO.step``, with the algorithm's settings."""
-        if self.settings.fast_paths and self.optimizer is self._built_optimizer:
-            _fuse(self.optimizer, self._device)
+        if self.optimizer is self._built_optimizer and not self.optimizer.state:
+            self._ready_optimizer()
         self.robust.scaler = self.scaler
-        losses = in_precision(losses, self.settings.precision, self._device)
+        losses = in_precision(losses, self.settings.precision, self.device)
         try:
             result = self.robust.step(losses, *batch, groups=groups if self.weighted_groups else 0 * groups)
         except ValueError as error:
-            raisers = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+            raisers = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+            if isinstance(raisers[-1], GroupedBatch):
+                raise UserError(str(error)) from error
             if not any(isinstance(raiser, _BatchNorm) for raiser in raisers):
                 raise
             raise UserError(
                 f"Batch norm refused its input ({first_line(error)}). Raise batch_size, micro_batch, "
-                'ascent_fraction or image_size, or set "freeze_bn": true.'
+                "ascent_fraction or the images' size, or freeze batch norm."
             ) from error
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if result.skipped else 0
         if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
@@ -161,10 +183,17 @@ class Trained(Method):
             )
         return result
 
-
-def _fuse(optimizer: torch.optim.Optimizer, device: torch.device) -> None:
-    """Have Adam update a parameter in one kernel. Fused SGD fails if a parameter's first gradient is late."""
-    if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW) and not optimizer.state:
-        for group in optimizer.param_groups:
-            if device.type in ("cpu", "cuda") and group["fused"] is None and group["foreach"] is None:
-                group["fused"] = True
+    def _ready_optimizer(self) -> None:
+        groups = self.optimizer.param_groups
+        known = {parameter for group in groups for parameter in group["params"]}
+        if left_out := [name for name, p in self.named_parameters() if p.requires_grad and p not in known]:
+            raise UserError(f"{left_out[0]} is in no optimiser. Set method.optimizer once you have added it.")
+        # Adam then updates a parameter in one kernel. Fused SGD fails if a first gradient is late.
+        if self.settings.fast_paths and isinstance(self.optimizer, torch.optim.Adam | torch.optim.AdamW):
+            for group in groups:
+                if (
+                    self.device.type in ("cpu", "cuda")
+                    and group["fused"] is None
+                    and group["foreach"] is None
+                ):
+                    group["fused"] = True

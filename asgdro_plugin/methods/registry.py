@@ -1,9 +1,10 @@
 """Every algorithm, under the name that it has in every runner."""
 
+from difflib import get_close_matches
 from inspect import get_annotations, isabstract
 from typing import TypeVar
 
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hparams import Choice
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.registry import Registry
@@ -26,5 +27,9 @@ def register_algorithm(algorithm: Registered) -> Registered:
     for name, choice in kind.defaults.items():
         if not (name in kind.names() and isinstance(choice, Choice)):
             raise UserError(f"Correct {name} in {kind.__name__}.defaults, which takes fixed(NAME=VALUE).")
+    hooks = {name for base in kind.__bases__ for name in dir(base) if not name.startswith("_")}
+    for name in vars(kind).keys() - hooks:
+        for hook in get_close_matches(name, hooks - vars(kind).keys(), 1, 0.8):
+            warn_once(f"{kind.__name__}.{name} is no hook, so nothing of ours calls it. Did you mean {hook}?")
     ALGORITHMS.add(algorithm.__name__, algorithm, algorithm.__module__)
     return algorithm

@@ -14,12 +14,12 @@ from asgdro_plugin.hparams import Settings, option
 class Stage:
     """A stretch of a run. Its two functions take the run's step, and must depend on that alone."""
 
-    until: int
+    until: float
     """The first step that is no longer this stage's."""
     sampler: Callable[[int], Any]
     """The batch's positions in the training split."""
-    learning_rate: Callable[[int], float] | None = None
-    """None leaves the optimiser's rates as they are."""
+    learning_rate: Callable[[int], float] | float | None = None
+    """Of the optimiser's first group. Other groups keep their ratio to it, and None leaves them all."""
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
         }
         if missing := needed - present:
             pairs = ", ".join(
-                f"{names[a]}+{names[b]}" for a, b in sorted({tuple(sorted(j[3])) for j in missing})
+                f"{names[a]}+{names[b]}" for a, b in sorted({(*sorted(j[3]),) for j in missing})
             )
             algorithms = ", ".join(sorted({job[0] for job in missing}))
             yield (

@@ -22,10 +22,8 @@ def curvature_tables(rows: Sequence[Row]) -> list[Table]:
 
 def _of_one_model(rows: Sequence[Row]) -> Table:
     first = rows[0]
-    step = "" if first["step"] is None else f" at step {first['step']}"
-    title = (
-        f"{first['algorithm']}{step}, on {first['dataset']}'s {first['split']} split: {first['checkpoint']}"
-    )
+    model = first["algorithm"] + ("" if first["step"] is None else f" at step {first['step']}")
+    title = f"{model}, on {first['dataset']}'s {first['split']} split: {first['checkpoint']}"
     table = Table(title, ["Group", "Examples", "Loss", "Gradient norm", *_ranks(first)], [])
     for row in rows:
         name = row["group"] if row["kind"] == "group" else f"({row['kind']})"

@@ -60,14 +60,9 @@ def as_csv(report: Report, details: bool) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])
-    writer.writerows(
-        [json.dumps(v) if isinstance(v, list) else csv_safe(v) for v in r.values()] for r in rows
-    )
+    for row in rows:
+        writer.writerow(json.dumps(v) if isinstance(v, list) else csv_safe(v) for v in row.values())
     return text.getvalue()
-
-
-def as_markdown(report: Report, details: bool) -> str:
-    return in_markdown(_tables(report, details), report.remarks)
 
 
 def in_markdown(tables: Sequence[Table], remarks: Sequence[str] = ()) -> str:
@@ -110,7 +105,7 @@ FORMATS: dict[str, Callable[[Report, bool], str]] = {
     "table": as_table,
     "json": as_json,
     "csv": as_csv,
-    "markdown": as_markdown,
+    "markdown": lambda report, details: in_markdown(_tables(report, details), report.remarks),
     "latex": as_latex,
     "html": as_html,
 }

@@ -108,9 +108,7 @@ def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) 
         # The mean is DomainBed's. It has an error only where every domain has the same trials.
         is_even = all(len(values) == len(means) for values in by_trial.values())
         complete = [float(np.mean(values)) for values in by_trial.values() if len(values) == len(means)]
-        yield Cell(
-            dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete if is_even else ()
-        )
+        yield Cell(dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete * is_even)
 
 
 def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:

@@ -45,9 +45,8 @@ def _file(run: Path, checkpoint: str) -> Path:
 
 def _selected_in(sweep: Path, checkpoint: str) -> list[Entry]:
     report = build_report(sweep)
-    cells = [
-        c for c in report.cells if c.selection in ("validation", "training_domain") and c.test_env != AVERAGE
-    ]
+    rules = ("validation", "training_domain")
+    cells = [cell for cell in report.cells if cell.selection in rules and cell.test_env != AVERAGE]
     if len({(cell.dataset, cell.test_env) for cell in cells}) != 1:
         cause = "several data sets or test domains" if cells else "no finished run that can be scored"
         raise UserError(f"{sweep} holds {cause}. Give single runs; `asgdro report --details` names them.")

@@ -41,9 +41,8 @@ def _predict(method: Method, split: Split, team: Team, seed: int, count: Callabl
     order, workers = InOrder(len(split), method.evaluation_batch), method.settings.num_workers
     numbers = order.numbers[team.rank :: team.size]
     parts = {}
-    with closing(
-        load_batches(split, order, numbers, seed=seed, workers=workers, device=team.device)
-    ) as batches:
+    batches = load_batches(split, order, numbers, seed=seed, workers=workers, device=team.device)
+    with closing(batches):
         for number, batch in zip(numbers, batches, strict=True):
             outputs = method(batch.inputs).float().cpu()
             if not outputs.isfinite().all():  # Their argmax would still give an accuracy.

@@ -16,7 +16,7 @@ from asgdro_plugin.training.devices import random_state, restore_random_state
 
 @dataclass
 class Stages:
-    """The code between two stages may do anything, so a resume runs it again on the model that it saw."""
+    """The code between two stages may do anything, so a resume runs it again on the state that it saw."""
 
     stages: Iterator[Stage]
     method: Method
@@ -25,7 +25,7 @@ class Stages:
     device: torch.device
 
     def __post_init__(self) -> None:
-        self.models_at_ends: list[dict[str, Any]] = []
+        self.ends: list[dict[str, Any]] = []
         self.stages = iter(self.stages)  # It may be a list.
         self._current = self._next()
 
@@ -41,18 +41,19 @@ class Stages:
         if self._next():
             raise UserError("A stage comes after the run's last step. Raise --steps, or shorten a stage.")
 
-    def replay(self, models_at_ends: list[dict[str, Any]]) -> None:
-        for model in models_at_ends[len(self.models_at_ends) :]:
-            self.method.load_state_dict(model)
+    def replay(self, ends: list[dict[str, Any]]) -> None:
+        for end in ends[len(self.ends) :]:
+            self.method.load_state_dict(end["model"])
+            self.method.load_training_state(end)
             self._advance()
 
     def _advance(self) -> None:
-        self.models_at_ends.append(deepcopy(self.method.state_dict()))
+        self.ends.append(deepcopy({"model": self.method.state_dict(), **self.method.training_state()}))
         self._current = self._next()
 
     def _next(self) -> Stage | None:
         before = random_state(self.device)
-        torch.manual_seed(seed_hash(self.seed, "stage", len(self.models_at_ends)))
+        torch.manual_seed(seed_hash(self.seed, "stage", len(self.ends)))
         try:
             return next(self.stages, None)
         finally:

@@ -64,7 +64,7 @@ class RunState:
         training = {
             **self.method.training_state(),
             "schedule": asdict(self.schedule),
-            "models_at_stage_ends": self.stages.models_at_ends,
+            "stage_ends": self.stages.ends,
             "random_states": self.team.gather(random_state(self.team.device)),
             "tally": asdict(self.tally),
             "records": self.records,
@@ -77,7 +77,7 @@ class RunState:
         if not self.folder.last_checkpoint.exists():
             return
         saved = load_checkpoint(self.folder.last_checkpoint)
-        self.stages.replay(saved.get("models_at_stage_ends", []))
+        self.stages.replay(saved.get("stage_ends", []))
         load_weights(self.method, saved["model"], self.folder.last_checkpoint)
         self.method.load_training_state(saved)
         self.step, self.tally = saved["step"], Tally(**saved["tally"])

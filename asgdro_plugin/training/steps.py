@@ -1,6 +1,7 @@
 """The steps of a run, with its evaluations and checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -35,6 +36,8 @@ class _Share:
 
     def __call__(self, step: int) -> Rows:
         positions = np.asarray(self.stage.sampler(step))
+        if positions.dtype.kind not in "iu" or positions.ndim != 1:
+            raise UserError("A stage's sampler must return a list of positions, as whole numbers.")
         if len(positions) < self.size:
             raise UserError(f"A batch of {len(positions)} cannot serve {self.size} ranks. Raise batch_size.")
         return positions[self.rank :: self.size]
@@ -58,13 +61,13 @@ class Steps:
 
     def _run_stage(self, stage: Stage, advance: Callable[[int], None]) -> None:
         state, team, method = self._state, self._state.team, self._state.method
-        steps, share = range(state.step + 1, stage.until), _Share(stage, team.rank, team.size)
+        steps, share = range(state.step + 1, math.ceil(stage.until)), _Share(stage, team.rank, team.size)
         seed, workers = self._seed + team.rank, method.settings.num_workers
         batches = load_batches(self._data.train, share, steps, seed=seed, workers=workers, device=team.device)
         with closing(batches):
             for state.step in steps:
-                if stage.learning_rate:
-                    method.set_learning_rate(stage.learning_rate(state.step))
+                if (rate := stage.learning_rate) is not None:
+                    method.set_learning_rate(rate(state.step) if callable(rate) else rate)
                 started = time.perf_counter()
                 state.tally.add(method.update(*next(batches)))
                 state.tally.seconds += time.perf_counter() - started
@@ -118,9 +121,7 @@ class Steps:
             **stamp(),
         }
         if state.tally.skipped:
-            log.warning(
-                "%d steps were skipped, as their loss or gradient was not finite.", state.tally.skipped
-            )
+            log.warning("%d steps were skipped: their loss or gradient was not finite.", state.tally.skipped)
         loss = "none" if record["loss"] is None else f"{record['loss']:.4f}"
         score = shown(data.selection_keys[0], validation_score(record))
         log.info("Step %d: loss %s, validation %s", state.step, loss, score)

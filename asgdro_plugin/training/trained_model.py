@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +16,8 @@ from asgdro_plugin.data.inputs.registry import kind_of
 from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.training.stored import StoredRun, read_run
 
-Example = str | os.PathLike[str] | Image.Image
+Place = str | os.PathLike[str]
+Example = Place | Image.Image
 
 
 class TrainedModel(nn.Module):
@@ -37,9 +37,7 @@ class TrainedModel(nn.Module):
         """A batch on the model's device, from texts, or from image files or PIL pictures."""
         batch = [examples] if isinstance(examples, str | os.PathLike | Image.Image) else list(examples)
         source = self.method.reading(self.input_kind.for_prediction(batch, self.method.task))
-        return to_device(
-            source.load(np.arange(len(batch))), next(chain(self.parameters(), self.buffers())).device
-        )
+        return to_device(source.load(np.arange(len(batch))), self.method.device)
 
     @torch.no_grad()
     def probabilities(self, examples: Sequence[Example]) -> Iterator[np.ndarray[Any, Any]]:
@@ -52,8 +50,6 @@ class TrainedModel(nn.Module):
                 advance(len(batch))
 
 
-def load_run(
-    run: str | os.PathLike[str], checkpoint: Literal["selected", "last"] = "selected"
-) -> TrainedModel:
+def load_run(run: Place, checkpoint: Literal["selected", "last"] = "selected") -> TrainedModel:
     """The model of a run's folder, or of one checkpoint file, on the CPU and in eval mode."""
     return TrainedModel(read_run(Path(run).expanduser(), checkpoint)).eval()

@@ -32,15 +32,16 @@ class TwoStages(GroupDRO):
         return super().learn(method, inputs, targets, groups)
 
     def stages(self, method, data, schedule, seed):
-        yield Stage(self.switch, self.build_sampler(data, seed), lambda step: 0.01)
+        yield Stage(self.switch, self.build_sampler(data, seed), 0.01)
         with torch.no_grad():
             outputs = method(data.train.source.load(data.train.rows))
         hardest = self.losses(method, outputs, data.train.targets).argsort()[-50:].numpy()
+        last_rate = method.optimizer.param_groups[0]["lr"]
         method.network[0].requires_grad_(False)
         method.network[1].reset_parameters()
         method.optimizer = torch.optim.SGD(method.network[1].parameters(), lr=1, momentum=0.9)
         sampler = lambda step: np.random.default_rng([seed, step]).choice(hardest, 5)
-        yield Stage(schedule.steps + self.overrun, sampler, lambda step: 1 / step)
+        yield Stage(schedule.steps + self.overrun, sampler, lambda step: 100 * last_rate / step)
         method.endings += 1
 """
 
@@ -75,7 +76,7 @@ def test_each_stage_has_its_own_sampler_rates_and_trained_part(train, tmp_path):
     train("run")
     last, first_stage = (
         (saved := torch.load(tmp_path / "run" / "last.pt"))["model"],
-        saved["models_at_stage_ends"][0],
+        saved["stage_ends"][0]["model"],
     )
     assert last["history"][:, 0].tolist() == pytest.approx([0.01] * 4 + [1 / step for step in range(4, 10)])
     assert (last["history"][:, 1].tolist(), last["endings"]) == ([64] * 4 + [5] * 6, 1)

@@ -35,9 +35,7 @@ def metashift_folders(name: str) -> list[tuple[str, str, str]]:
 
 def _expected(spec: DatasetSpec) -> list[str]:
     if spec.name in DOG_CONTEXTS:
-        return [
-            f"{split}/{animal}/{animal}({context})" for split, animal, context in metashift_folders(spec.name)
-        ]
+        return [f"{split}/{pet}/{pet}({context})" for split, pet, context in metashift_folders(spec.name)]
     if spec.name == "MultiNLI":
         return [MULTINLI_METADATA, *MULTINLI_FEATURES]
     return [*MNIST_FILES["train"], *(MNIST_FILES["t10k"] if spec.name != "CMNIST" else ())]

@@ -8,7 +8,7 @@ import torch
 from asgdro_plugin.data.domains.layout import locate, subfolders
 from asgdro_plugin.data.domains.splits import Domains, split_domains
 from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.data.inputs.decoding import IMAGE_SUFFIXES, MORE_IMAGE_SUFFIXES, images_under
+from asgdro_plugin.data.inputs.decoding import ANY_SUFFIX, IMAGE_SUFFIXES, images_under
 from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError
@@ -21,7 +21,7 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
 
 
 def load_own(spec: DatasetSpec, request: DataRequest) -> GroupedData:
-    return _load(Path(spec.name), spec, request, "own", MORE_IMAGE_SUFFIXES)
+    return _load(Path(spec.name), spec, request, "own", ANY_SUFFIX)
 
 
 def _load(

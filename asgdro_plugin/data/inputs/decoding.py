@@ -15,7 +15,7 @@ from asgdro_plugin.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")  # torchvision's
-MORE_IMAGE_SUFFIXES = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".avif")
+ANY_SUFFIX = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".avif")
 OTHER_PICTURE_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".dcm")
 
 

@@ -13,8 +13,14 @@ from pydantic import PositiveFloat
 from asgdro_plugin import progress
 from asgdro_plugin.data.census import Census, some_of
 from asgdro_plugin.data.grouped import Rows, Sources, Task
-from asgdro_plugin.data.inputs import decoding
-from asgdro_plugin.data.inputs.decoding import BadImage, Decoder, is_cut_off, reading
+from asgdro_plugin.data.inputs.decoding import (
+    ANY_SUFFIX,
+    BadImage,
+    Decoder,
+    images_under,
+    is_cut_off,
+    reading,
+)
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, fixed, option, power_of_ten
@@ -89,9 +95,7 @@ class Images(InputKind, Augmenting):
         return ImageFiles(examples, transform, Decoder(True, self.max_megapixels))
 
     def listed_in(self, path: Path) -> list[str]:
-        return (
-            list(decoding.images_under(path, decoding.MORE_IMAGE_SUFFIXES)) if path.is_dir() else [str(path)]
-        )
+        return list(images_under(path, ANY_SUFFIX)) if path.is_dir() else [str(path)]
 
     def from_cells(self, cells: list[str], table: Path) -> list[str]:
         folder = str(table.parent)  # Paths are slow by the million. Windows writes backslashes.

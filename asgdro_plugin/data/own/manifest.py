@@ -1,8 +1,6 @@
 """A table of examples, checked and coded. It needs no torch."""
 
-import csv
 import hashlib
-import io
 import logging
 import os
 import unicodedata
@@ -53,10 +51,8 @@ class Manifest:
         return hashlib.sha256("\0".join(inputs).encode(errors="replace")).hexdigest()
 
     def split_as_csv(self) -> str:
-        text = io.StringIO()
-        rows = zip(self.lines.tolist(), (SPLITS[split] for split in self.census.splits), strict=True)
-        csv.writer(text, lineterminator="\n").writerows([("line", "split"), *rows])
-        return text.getvalue()
+        rows = zip(self.lines.tolist(), self.census.splits.tolist(), strict=True)
+        return "line,split\n" + "".join(f"{line},{SPLITS[split]}\n" for line, split in rows)
 
 
 def check_exist(kind: InputKind, examples: Sequence[str], table: Path, lines: Sequence[int]) -> None:
@@ -100,16 +96,12 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
         raise UserError(f"{table.path} has {len(rows)} examples of {len(classes)} class(es). It needs two.")
     keys, groups = _numbered([combination[1 : 1 + len(grouping)] for combination in combinations], rows)
     titles = [folded(table.header[i]) for i in grouping]
-    names = [
-        key[0] if len(key) == 1 else ", ".join(map(" = ".join, zip(titles, key, strict=True))) for key in keys
-    ]
+    names = [k[0] if len(k) == 1 else ", ".join(map(" = ".join, zip(titles, k, strict=True))) for k in keys]
     given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
     splits = _completed(table.path, given, groups, labels, request.trial_seed)
     census = Census(classes, names, SPLITS, labels, groups, splits, kind.from_cells(inputs, table.path))
     attributes = [tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys]
-    return Manifest(
-        table.path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given
-    )
+    return Manifest(path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given)
 
 
 def _too_many(path: Path, things: str, limit: int) -> UserError:
@@ -130,9 +122,7 @@ def _coded_columns(table: Table, request: DataRequest) -> tuple[int, list[int], 
 
 
 def _empty_cell(table: Table, line: int, position: int) -> UserError:
-    return UserError(
-        f"{table.where(line)} has no {table.header[position].strip()}. Fill it in, or remove the row."
-    )
+    return UserError(f"{table.where(line)} has no {table.header[position].strip()}. Fill or drop the row.")
 
 
 def _cleaned(
@@ -181,9 +171,8 @@ def _completed(path: Path, given: Codes | None, groups: Codes, labels: Codes, se
 def stratified_split(groups: Codes, labels: Codes, held_out_splits: int, seed: int) -> Codes:
     """Each group gives its share to each held-out split, at least one if it can, spread over its classes."""
     random = np.random.RandomState(seed)
-    order = np.lexsort(
-        (random.permutation(len(groups)), random.permutation(labels.max() + 1)[labels], groups)
-    )
+    shuffle = random.permutation
+    order = np.lexsort((shuffle(len(groups)), shuffle(labels.max() + 1)[labels], groups))
     sizes = np.bincount(groups)
     size = sizes[groups[order]]
     position = np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups[order]]

@@ -100,9 +100,7 @@ class InputPaths(Sequence[str]):
 
     def __getitem__(self, row: Any) -> Any:
         columns = {"listed": "_input_array", "full_row": "full_idxs"}
-        values = {
-            key: getattr(self._dataset, name)[row] for key, name in columns.items() if key in self._pattern
-        }
+        values = {k: getattr(self._dataset, name)[row] for k, name in columns.items() if k in self._pattern}
         return str(Path(self._dataset.data_dir, self._pattern.format(row=row, **values)))
 
 

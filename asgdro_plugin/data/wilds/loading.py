@@ -68,7 +68,7 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     selection = (f"val_{recipe.headline[0]}",)
     data = GroupedData(task, train, splits, Scorer(recipe, dataset), selection, len(train))
     return replace(
-        data, headline=recipe.headline, every_group=partial(_every_group, dataset, partition.fields)
+        data, headline=recipe.headline, every_group=partial(_all_groups, dataset, partition.fields)
     )
 
 
@@ -82,7 +82,7 @@ def _sources(recipe: Recipe, dataset: Any, hparams: Mapping[str, Any]) -> Source
     return images.sources(paths, recipe.preprocessing, dataset.get_input)
 
 
-def _every_group(dataset: Any, fields: Sequence[str]) -> tuple[Rows, list[str]]:
+def _all_groups(dataset: Any, fields: Sequence[str]) -> tuple[Rows, list[str]]:
     partition = EnvironmentPartition(grouper_for(dataset, fields), dataset.metadata_array)
     return partition(dataset.metadata_array).numpy(), partition.names
 

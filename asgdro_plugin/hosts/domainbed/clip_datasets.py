@@ -65,9 +65,7 @@ def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]
         return [paths[row] for row in rows], wilds.y_array[rows].tolist()
     if isinstance(environment, ConcatDataset):
         parts = [_files(part, names) for part in environment.datasets]
-        return [path for paths, _ in parts for path in paths], [
-            label for _, labels in parts for label in labels
-        ]
+        return [path for paths, _ in parts for path in paths], [y for _, labels in parts for y in labels]
     if hasattr(environment, "image_paths"):  # Spawrious
         return list(environment.image_paths), [environment.class_index] * len(environment)
     raise UserError(

@@ -69,6 +69,7 @@ class Adapter(Driving):
     model: Any
     device: Any
     log_dict: Any
+    schedulers: Any
     logged_fields: Any
     gradient_accumulation_steps: Any
     sanitize_dict: Any
@@ -80,6 +81,10 @@ class Adapter(Driving):
         self._trainer, self._waiting = _Trainer(self), list[Batch]()
         self.drive(algorithm.build(task, self._trainer))
         self.to(self.device)
+        if any(self.schedulers) and self.method.optimizer is not self.optimizer:
+            raise UserError(
+                "WILDS' scheduler cannot drive the algorithm's own optimiser. Use `asgdro train`."
+            )
         self.logged_fields += ["group_weight"] * bool(self.method.weighted_groups) + ["skipped"]
 
     def _takes(self, inputs: Any) -> bool:

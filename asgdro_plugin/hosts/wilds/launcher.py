@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds import repairs
 from asgdro_plugin.data.wilds.folders import InputPaths, check_folder, check_inputs_exist, split_rows
 from asgdro_plugin.data.wilds.package import import_wilds
@@ -26,6 +27,7 @@ from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.registry import ALGORITHMS
 
+_FIXED_SPLITS = DatasetSpec("any", "")
 WEIGHTS_KEY = "group_weights.log_weights"
 MOMENTUM_KEY = "gradient_momentum._extra_state"
 
@@ -50,7 +52,7 @@ def run_expt(
         ours = None
     if ours:
         ours.check_runs_in("WILDS' trainer")
-        is_balanced = ours.usual_sampler == "balanced"
+        is_balanced = draw(ours.space(_FIXED_SPLITS), 0, 0)["sampler"] != "uniform"
         defaults[ours.__name__] = {**defaults["groupDRO"], "uniform_over_groups": is_balanced}
     trainer.supported.algorithms += [n for n in ALGORITHMS.every() if n not in trainer.supported.algorithms]
     _Extension(trainer, ours, options)
@@ -131,7 +133,8 @@ def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, A
     values = {name: value for name, value in defaults.items() if name in flags_of(ours)} | dict(options)
     if clash := flags_of(ours).keys() & vars(config).keys():
         raise UserError(f"WILDS has its own --{min(clash)}. Give {config.algorithm}'s another name.")
-    if getattr(ours.of(values), "compile", False) and config.dataset in ("globalwheat", "ogb-molpcba"):
+    values = ours.of(values).model_dump(include=set(values))
+    if values.get("compile") and config.dataset in ("globalwheat", "ogb-molpcba"):
         raise UserError(f"The model of {config.dataset} takes no plain tensors. Remove --compile.")
     vars(config).update(values)
 

@@ -27,10 +27,8 @@ def choose_partners(labels: Tensor, groups: Tensor, attributes: Tensor, *, same_
     same_label = labels[:, None] == labels
     across_attributes = same_label & (groups[:, None] != groups)
     across_labels = ~same_label & (attributes[:, None] == attributes)
-    preferred, other = (
-        (across_attributes, across_labels) if same_label_first else (across_labels, across_attributes)
-    )
-    rank = 3 * preferred + 2 * other + torch.eye(len(labels))
+    rank = (2 + same_label_first) * across_attributes + (3 - same_label_first) * across_labels
+    rank = rank + torch.eye(len(labels))
     return (rank + torch.rand(rank.shape) / 2).argmax(1)
 
 

@@ -73,9 +73,8 @@ class DomainPrompts(OnEmbeddings, Trained):
         def losses(rows: Tensor) -> Tensor:
             """The step may ask for a slice. Its domains' tokens still come from the whole batch."""
             if self._options.joint_logits:
-                logits = self._logits(
-                    embeddings[rows], self._classes(self.network(embeddings, shares))
-                ).flatten(1)
+                classes = self._classes(self.network(embeddings, shares))
+                logits = self._logits(embeddings[rows], classes).flatten(1)
             else:
                 needed, own = domains[rows].unique(return_inverse=True)
                 classes = self._classes(self.network(embeddings, shares[needed]))

@@ -16,6 +16,7 @@ from asgdro_plugin.models.settings import ClipModel
 
 CONFIG_FILE = "open_clip_config.json"
 PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
+_tags_of = open_clip.list_pretrained_tags_by_model
 OPENAI_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
 
 
@@ -51,9 +52,7 @@ def _parse(name: str, *, needs_weights: bool) -> _Source:
         tag, place = (tag, after) if re.fullmatch(r"[\w-]{2,}", tag) else ("", tail)
         file = _weights_at(Path(place).expanduser()) if place else None
         if tag:
-            tag = match_name(
-                f"tag of {architecture}", tag, open_clip.list_pretrained_tags_by_model(architecture)
-            )
+            tag = match_name(f"tag of {architecture}", tag, _tags_of(architecture))
         return _Source(architecture, tag or (None if file else "openai"), file)
     if path.is_dir():
         if not (path / CONFIG_FILE).is_file():
@@ -108,9 +107,8 @@ def _require_causal_text(name: str, config: dict[str, Any]) -> None:
     text = config.get("text_cfg") or {}
     unusual = ["no_causal_mask", "embed_cls", "variable_text"]
     unusual += ["hf_model_name", "hf_tokenizer_name", "tokenizer_type"]
-    is_plain = (
-        text.get("pool_type", "argmax") in ("argmax", "eos") and text.get("text_arch", "clip") == "clip"
-    )
+    pooling, architecture = text.get("pool_type", "argmax"), text.get("text_arch", "clip")
+    is_plain = pooling in ("argmax", "eos") and architecture == "clip"
     if not (text and is_plain and "vision_cfg" in config) or any(text.get(option) for option in unusual):
         raise UserError(
             f"{name} does not have CLIP's causal text tower and tokenizer, which prompts here rely on. "
@@ -120,7 +118,7 @@ def _require_causal_text(name: str, config: dict[str, Any]) -> None:
 
 def _require_one_reading(source: _Source, hparams: ClipModel) -> None:
     """A bare file records neither activation nor preprocessing, and tags may differ in both."""
-    tags = open_clip.list_pretrained_tags_by_model(source.architecture)
+    tags = _tags_of(source.architecture)
     published = [open_clip.get_pretrained_cfg(source.architecture, tag) for tag in tags]
     keys = (*PREPROCESSING, *(["quick_gelu"] if hparams.clip_quick_gelu is None else []))
     if differing := [key for key in keys if len({repr(each.get(key) or None) for each in published}) > 1]:
@@ -134,7 +132,7 @@ def _require_one_reading(source: _Source, hparams: ClipModel) -> None:
 def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     published = open_clip.get_pretrained_cfg(source.architecture, source.tag) if source.tag else {}
     if hparams.pretrained and source.tag and not published:
-        tags = ", ".join(open_clip.list_pretrained_tags_by_model(source.architecture)) or "none"
+        tags = ", ".join(_tags_of(source.architecture)) or "none"
         raise UserError(f"OpenAI has no {source.architecture}. Add a tag after a colon; it has: {tags}.")
     quick_gelu = bool(config.get("quick_gelu") or published.get("quick_gelu"))
     if hparams.pretrained and source.file and not source.tag:

@@ -20,6 +20,7 @@ from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.reporting.selection import Pick
 
 MOST_GROUPS = 10
+Colours = dict[str, str]
 STYLE = {
     "text.parse_math": False,  # A name with dollar signs stays text.
     "svg.hashsalt": "asgdro",
@@ -78,7 +79,7 @@ def _validation_curve(run: Run) -> list[float]:
     return [display_scale(keys[0]) * score if np.isfinite(score) else np.nan for score in scores]
 
 
-def _learning_curves(picks: dict[str, list[Pick]], colours: dict[str, str]) -> Plot:
+def _learning_curves(picks: dict[str, list[Pick]], colours: Colours) -> Plot:
     axes = _axes("Learning curves", "step", "validation score")
     for algorithm, own in picks.items():
         for i, pick in enumerate(own):
@@ -92,7 +93,7 @@ def _learning_curves(picks: dict[str, list[Pick]], colours: dict[str, str]) -> P
 
 
 def _group_accuracies(
-    cells: Sequence[Cell], picks: dict[str, list[Pick]], colours: dict[str, str]
+    cells: Sequence[Cell], picks: dict[str, list[Pick]], colours: Colours
 ) -> Iterator[Plot]:
     means: dict[str, dict[str, float]] = {algorithm: {} for algorithm in picks}
     for cell in cells:
@@ -119,7 +120,7 @@ def _group_accuracies(
     yield _finished(axes, f"{which}, as a mean over trials.")
 
 
-def _sensitivity(runs: Sequence[Run], colours: dict[str, str]) -> Iterator[Plot]:
+def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
     scored = (run for run in runs if run.args["algorithm"] in colours and len(run.args["test_envs"]) <= 1)
     tried = [run for run in scored if run.reads("rho")]
     if not tried:

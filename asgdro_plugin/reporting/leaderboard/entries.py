@@ -7,6 +7,7 @@ from statistics import fmean
 
 from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
+from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.records.scores import selected_record, validation_score
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
 from asgdro_plugin.reporting.runs import Run, grouped, load_runs
@@ -110,5 +111,5 @@ def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
 
 
 def _model(hparams: dict[str, object]) -> str:
-    name = f"CLIP {hparams['clip_backbone']}" if "clip_backbone" in hparams else str(hparams.get("backbone"))
+    name = " and ".join(str(value) for key, value in hparams.items() if traits_of(key).may_be_path)
     return name + ("" if hparams.get("pretrained", True) else " from scratch")

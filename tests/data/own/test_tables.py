@@ -185,6 +185,12 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("a.csv", text_of().encode() + b"caf\xe9,1,north,test\n", "Line 7 of .* is not UTF-8"),
+        (
+            "a.csv",
+            b"\xef\xbb\xbftext,label,group\ns\xc3\xbcd,0,g\ncaf\xe9,1,g\n",
+            "Line 3 of .* is not UTF-8",
+        ),
         ("a.csv", b"text,label,group\n\x81\x8d,1,north\n", "is not text in UTF-8"),
         ("a.jsonl", b'{"text": "x", "label": 1, "group": "g"}\n[1]', "Line 2 of .* not a JSON object"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
@@ -206,8 +212,3 @@ def test_valid_unicode_is_never_taken_for_another_encoding(tmp_path_factory, wor
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"):
         path.write_text(text_of(rows), encoding)
         assert rows_of(path) == rows
-
-
-def test_a_file_that_is_not_utf8_throughout_gets_a_warning(tmp_path, asgdro):
-    (tmp_path / "a.csv").write_bytes(text_of().encode() + b"caf\xe9,1,north,test\n")
-    assert "read as Windows-1252" in asgdro("inspect", "--dataset", tmp_path / "a.csv").err
