@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hparams import Settings, option
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -26,6 +27,10 @@ class Backbone(Pretrained):
         None, "The network", known_as=("model", "vit", "dinov2"), is_tuned=False, may_be_path=True
     )
     image_size: PositiveInt | None = option(None, "The side of the square that it sees", is_tuned=False)
+    trainable_blocks: NonNegativeInt | None = option(
+        None, "How many of its last blocks train beside the head", is_tuned=False, null_is_off=True
+    )
+    backbone_preprocessing: bool = option(False, "Normalises images as the backbone's makers did")
 
 
 @contextmanager
@@ -48,16 +53,16 @@ def loading_weights(setting: str, name: str) -> Iterator[None]:
         hub_log.setLevel(level)
 
 
-def read_config(name: str, *, download: bool) -> dict[str, Any]:
-    """The ``config.json`` of a local folder or of a repository on the Hugging Face Hub."""
+def read_config(name: str, *, download: bool, title: str = "config.json") -> dict[str, Any]:
+    """A JSON file of a local folder or of a repository on the Hugging Face Hub."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if Path(name).is_dir():
-        file = Path(name) / "config.json"
-    elif isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+        file = Path(name) / title
+    elif isinstance(cached := try_to_load_from_cache(name, title), str):
         file = Path(cached)
     elif download:
-        file = Path(hf_hub_download(name, "config.json"))
+        file = Path(hf_hub_download(name, title))
     else:
         raise UserError(
             f"With pretrained false nothing is downloaded, but the architecture of {name!r} is not on this "
@@ -68,10 +73,8 @@ def read_config(name: str, *, download: bool) -> dict[str, Any]:
 
 
 def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError("This model needs the transformers library. Run: pip install transformers") from None
+    import transformers
+
     transformers.logging.set_verbosity_error()  # It lists the head's weights, which we drop on purpose.
     transformers.logging.disable_progress_bar()
     return transformers

@@ -11,11 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from open_clip.zero_shot_metadata import IMAGENET_CLASSNAMES
 
 from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.hparams import draw
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.training.devices import pick_device
@@ -83,10 +85,13 @@ def pacs_size(scratch):
     paths = [str(scratch / f"{i}.jpg") for i in range(len(groups))]
     for path in paths:
         write_image(Path(path), 128, size=227)
-    embedder = method.embedder
-    cold, warm = (seconds(lambda: embedder.of_files(paths)) for _ in range(2))
+    source, rows = method.reading(Images().sources(paths, "domainbed").plain), np.arange(len(paths))
+    cold, warm = (seconds(lambda: method.cache.of(source, rows).load(rows)) for _ in range(2))
     print(f"Embedding {len(paths)} files: {cold:.1f} s cold, {1000 * warm:.0f} ms warm")
-    embeddings, images = embedder.of_files(paths), torch.randn(len(groups), 3, 224, 224, device=DEVICE)
+    embeddings, images = (
+        method.cache.of(source, rows).load(rows),
+        torch.randn(len(groups), 3, 224, 224, device=DEVICE),
+    )
 
     def plain():
         method.optimizer.zero_grad()

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from asgdro_plugin.analysis.saliency import Column, Pictures
-from asgdro_plugin.data.inputs.transforms import IMAGENET_MEAN, IMAGENET_STD
+from asgdro_plugin.hub import IMAGENET_MEAN, IMAGENET_STD
 from asgdro_plugin.records.files import replacing
 
 INCHES_PER_CELL = 1.25

@@ -29,6 +29,7 @@ COMMANDS: Commands = {
         "asgdro_plugin.cli.wilds:COMMANDS",
         "Leaderboard files, and WILDS' own trainer with ASGDRO added",
     ),
+    "cache": ("asgdro_plugin.cli.cache:main", "Show the feature cache's size, or clear it"),
     "doctor": ("asgdro_plugin.cli.doctor:main", "Check the installation, and whether each host sees it"),
 }
 USER_ERROR, INTERRUPTED = 2, 130

@@ -20,7 +20,7 @@ class Options:
     run: Positional[Path]
     """A run's folder."""
     input: Positional[Path]
-    """An image, a folder of images, or a table."""
+    """An image, a folder of images, a table or an .npz."""
     output: Path | None = None
     """A new file for the CSV. Without it, standard output."""
     path_column: str | None = None
@@ -41,9 +41,9 @@ def main(options: Options) -> None:
 
     model = load_run(options.run, options.checkpoint).to(pick_device(options.device))
     kind = model.input_kind.column
-    named = getattr(options, f"{kind}_column")
+    named = getattr(options, model.input_kind.flag, None)
     columns = [named] if named else [model.args.get(f"{kind}_column") or kind, kind]
-    inputs = read_inputs(options.input.expanduser(), model.input_kind, columns)
+    inputs = read_inputs(options.input.expanduser(), model.input_kind, columns, model.method.task)
     text = io.StringIO()
     # Quoted, so that no delimiter or line break inside a text can start a cell.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

@@ -17,7 +17,13 @@ from asgdro_plugin.launch.resources import slots
 from asgdro_plugin.launch.sweep import Experiment, expand
 from asgdro_plugin.launch.sweep_file import read_settings
 from asgdro_plugin.launch.worker import Outcome
-from asgdro_plugin.records.sweep_folder import jobs_not_started, note_jobs, our_runs_in
+from asgdro_plugin.records.sweep_folder import (
+    DEFAULTS_VERSION,
+    defaults_version_of,
+    jobs_not_started,
+    note_jobs,
+    our_runs_in,
+)
 from asgdro_plugin.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -103,6 +109,8 @@ def launch(options: Options) -> int:
     pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
     is_dry = options.dry_run or options.command_launcher == "dummy"
     log.info("%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}")
+    if pending and defaults_version_of(jobs[0].output_dir.parent) < DEFAULTS_VERSION:
+        log.info("This sweep keeps the older defaults that it began with. A new folder gets today's.")
     if pairs := sum(len(job.test_envs or ()) == 2 for job in pending):
         log.info("%d of them serve leave-one-out selection alone; --single_test_envs omits them.", pairs)
     if is_dry:

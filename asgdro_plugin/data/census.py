@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class Census:
     """Files or texts, where the data set lists them."""
     holds_out_groups: bool = False
     """Whether some groups are meant to be missing from training, as test domains are."""
+    table: Path | None = None
+    titles: Sequence[str] = ()
+    """For a table, the titles of its inputs' columns."""
+    lines: Sequence[int] = ()
 
     def counts(self, codes: Codes, size: int) -> Codes:
         """Shape (splits, size)."""

@@ -27,7 +27,7 @@ def with_fixed_splits(
     domain_of_group: Sequence[int] | None = None,
     split_names: Sequence[str] = SPLITS,
 ) -> GroupedData:
-    """``inputs`` is an array of images, or ``Sources``. The next three index the names."""
+    """``inputs`` is an array of images or vectors, or ``Sources``. The next three index the names."""
     import torch
 
     sources = inputs
@@ -42,7 +42,7 @@ def with_fixed_splits(
             raise UserError(f"Two of the data set's {what} have one name. Give each its own.")
     if domain_of_group is not None and len(domain_of_group) != len(group_names):
         raise UserError(f"domain_of_group must hold {len(group_names)} numbers, one a group.")
-    if inputs is not sources and sources.shape[-1:] in ((1,), (3,)) and sources.shape[0] > 3:
+    if inputs is not sources and sources.shape[2:] in ((1,), (3,)) and sources.shape[0] > 3:
         raise UserError(f"The images have shape {sources.shape}. Put the channels first.")
     labels, groups = torch.as_tensor(labels).long(), torch.as_tensor(groups).long()
     rows_of = {name: np.flatnonzero(np.asarray(splits) == number) for number, name in enumerate(split_names)}
@@ -53,7 +53,7 @@ def with_fixed_splits(
     titles = tuple(map(str, class_names)), tuple(map(str, group_names))
     sizes = tuple(train.groups.bincount(minlength=len(group_names)).tolist())
     domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
-    task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains)
+    task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains, sources.encoding)
     score = partial(group_accuracies, task)
     return GroupedData(task, train, evaluation, score, ("val_worst_group_acc",), len(train))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from torch import Tensor
 
+VECTORS = "vectors"
 Rows = NDArray[np.int64]
 Inputs = Any  # A tensor, or a dict of tensors for text.
 
@@ -31,6 +32,8 @@ class Task:
     """How inputs are read, which also tells their kind. None for images held in memory."""
     domain_of_group: tuple[int, ...] | None = None
     """Where groups are (class, attribute) pairs, each one's attribute: a domain must not reveal the class."""
+    encoding: dict[str, Any] | None = None
+    """For vectors, how a table's cells become one."""
 
     @property
     def domains(self) -> tuple[int, ...]:
@@ -67,10 +70,13 @@ class Sources(NamedTuple):
     augmented: Source
     shape: tuple[int, ...] = ()
     preprocessing: str | None = None
+    encoding: dict[str, Any] | None = None
 
     @classmethod
     def in_memory(cls, source: TensorSource) -> Sources:
-        return cls(source, source, tuple(source.inputs.shape[1:]))
+        return cls(
+            source, source, tuple(source.inputs.shape[1:]), VECTORS if source.inputs.ndim == 2 else None
+        )
 
     def splits(self, rows_of: Mapping[str, Rows], targets: Tensor, groups: Tensor) -> dict[str, Split]:
         """Those that have examples."""

@@ -22,7 +22,7 @@ def inspected(spec: DatasetSpec, request: DataRequest, *, opens_files: bool) -> 
         census, kind = _census_of(data), kind_of(data.task).of(request.hparams)
     warnings = list(census.warnings())
     if census.inputs:
-        warnings += [*kind.repeats(census), *(kind.flaws(census) if opens_files else ())]
+        warnings += [*kind.warnings(census), *(kind.flaws(census) if opens_files else ())]
     return census, warnings
 
 

@@ -66,8 +66,12 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(state)
 
 
-def default_workers(split: Split, device: torch.device) -> int:
-    """None for data in memory, nor on a CPU, whose cores are better spent on the model."""
+def worker_count(split: Split, device: torch.device, chosen: int | None) -> int:
+    """By default none for data in memory, nor on a CPU, whose cores are better spent on the model."""
+    if getattr(split.source, "loads_in_process", False):  # It may need the model's device.
+        return 0
+    if chosen is not None:
+        return chosen
     if isinstance(split.source, TensorSource) or device.type == "cpu":
         return 0
     return min(MAX_DEFAULT_WORKERS, torch.get_num_threads() - 1)
@@ -87,7 +91,7 @@ def load_batches(
         _Batches(split, positions_of, seed),
         batch_size=None,
         sampler=numbers,
-        num_workers=min(len(numbers), default_workers(split, device) if workers is None else workers),
+        num_workers=min(len(numbers), worker_count(split, device, workers)),
         collate_fn=_unchanged,
         worker_init_fn=_ignore_stop_signals,
         pin_memory=device.type == "cuda",

@@ -60,6 +60,8 @@ class DatasetSpec:
     """The default number of epochs grows until a run is this long."""
     checker: str | None = None
     """``module:function`` for a quick look at the data folder. It takes this entry and the folder."""
+    revised: Callable[[Mapping[str, Any]], Space] = lambda given: {}
+    """What version 2 of the defaults changes in ``space``, given what a user set."""
 
     @property
     def is_table(self) -> bool:

@@ -13,10 +13,10 @@ from asgdro_plugin import hook
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.checkouts import find_checkout, find_examples
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records.versions import REQUIRED_LIBRARIES, installed_version
+from asgdro_plugin.records.versions import LIBRARIES, installed_version
 from asgdro_plugin.registry import load_plugins
 
-OPTIONAL = {"transformers": "text models and some Hugging Face backbones", "submitit": "the Slurm launcher"}
+OPTIONAL = {"submitit": "the Slurm launcher"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."
 TIMEOUT = 300  # Seconds
 
@@ -76,7 +76,7 @@ def diagnose(domainbed_dir: Path | None = None) -> Iterator[Finding]:
 
 
 def _libraries() -> Iterator[Finding]:
-    for name in (*REQUIRED_LIBRARIES, *OPTIONAL):
+    for name in (*LIBRARIES, *OPTIONAL):
         if version := installed_version(name):
             yield Finding("ok", name, version)
         elif name in OPTIONAL:

@@ -53,6 +53,7 @@ class Experiment(BaseModel):
     cache_dir: Path | None = None
     path_column: str | None = None
     text_column: str | None = None
+    feature_columns: Annotated[tuple[str, ...], _OneOrMany] | None = None
     label_column: str | None = None
     group_column: str | None = None
     split_column: str | None = None

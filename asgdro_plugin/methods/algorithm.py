@@ -6,15 +6,15 @@ It holds no state and imports torch only inside hooks, so plans and reports can 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.samplers import Sampling
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Space, fixed
+from asgdro_plugin.hparams import Space, fixed, option
 from asgdro_plugin.methods.schedule import Pacing, Schedule, Stage
 from asgdro_plugin.methods.stepping import Stepping
 
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 
 class Algorithm(Stepping, Sampling, Pacing):
+    defaults_version: Literal[1, 2] = option(
+        1, "The release of the defaults that the run takes", is_tuned=False
+    )
+
     defaults: ClassVar[Space] = {}
     """Other defaults and draws for inherited hyperparameters."""
     heavy_module: ClassVar[str] = "asgdro_plugin.methods.classifier"
@@ -49,6 +53,11 @@ class Algorithm(Stepping, Sampling, Pacing):
     def suited_to(cls, dataset: DatasetSpec) -> Space:
         """Defaults that follow from the kind of data set."""
         return {} if dataset.environments else fixed(sampler=cls.usual_sampler)
+
+    @classmethod
+    def revised(cls, dataset: DatasetSpec, given: Mapping[str, Any]) -> Space:
+        """What version 2 changes in the data set's defaults, given what a user set."""
+        return {}
 
     @classmethod
     def space_in_domainbed(cls) -> Space:

@@ -1,7 +1,9 @@
 """The method of every algorithm that trains one network from inputs to outputs."""
 
+import logging
 from functools import partial
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
 import torch
 import torch.distributed as dist
@@ -9,30 +11,41 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asgdro_plugin.core.step import StepResult
-from asgdro_plugin.data.grouped import Inputs, Task
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.averaging import WeightAverage
+from asgdro_plugin.methods.features import FeatureCache, Named
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import Trained
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.batch_norm_paths import normalising_apart
 from asgdro_plugin.models.fast_paths import FastPaths, compiled_call
+from asgdro_plugin.models.frozen import PartlyFrozen
 from asgdro_plugin.models.networks import batch_norms
+
+log = logging.getLogger(__name__)
 
 
 class Hooks(Protocol):
+    """What it asks of its algorithm."""
+
+    compile: bool
+    batch_norm: Literal["joint", "per_group"] | None
+    feature_cache: bool
+
+    def cache_root(self) -> Path: ...
     def losses(self, method: "Classifier", outputs: Tensor, targets: Tensor) -> Tensor: ...
     def learn(self, method: "Classifier", inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult: ...
 
 
 class Classifier(Trained):
-    def __init__(
-        self, task: Task, settings: Stepping, host: Host, network: nn.Module, hooks: Hooks, *, compiles: bool
-    ) -> None:
+    def __init__(self, task: Task, settings: Stepping, host: Host, network: nn.Module, hooks: Hooks) -> None:
         super().__init__(task, settings, host, network)
-        self._hooks, self._compiles, self._is_distributed = hooks, compiles, False
+        self._hooks, self._is_distributed = hooks, False
         self._batch_norms = batch_norms(network)
-        self._fast = FastPaths.of(network, task.input_shape) if settings.fast_paths else FastPaths()
+        self._frozen = [part for part in network.modules() if isinstance(part, PartlyFrozen)]
+        tries_fast_paths = settings.fast_paths and not self._frozen
+        self._fast = FastPaths.of(network, task.input_shape) if tries_fast_paths else FastPaths()
         self.weight_average: WeightAverage | None = None
 
     @property
@@ -44,7 +57,7 @@ class Classifier(Trained):
         return self._fast.call(self.network if self.training else self.evaluated_network, inputs)
 
     def _training_call(self, inputs: Inputs) -> Tensor:
-        if self._compiles:
+        if self._hooks.compile:
             return compiled_call(self.network, self._fast.laid_out(inputs))
         return self._fast.call(self.network, inputs)
 
@@ -54,6 +67,7 @@ class Classifier(Trained):
         self._is_distributed = True
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
+        inputs = self.frozen_part(inputs)  # Once, however many passes the step makes.
         result = self._hooks.learn(self, inputs, targets, groups)
         if not isinstance(result, StepResult):
             raise UserError("The algorithm's `learn` must return what method.take_step returns.")
@@ -69,7 +83,7 @@ class Classifier(Trained):
         return self.take_step(losses, torch.arange(len(groups)), inputs, targets, groups, groups=groups)
 
     def mixed_outputs(self, inputs: Inputs, rows: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-        """Rows are mixed with their partners: a tensor as it is, and tokens as the head's features."""
+        """Rows are mixed with their partners: a tensor as it is, and all else as the head's features."""
 
         def mix(first: Tensor, second: Tensor) -> Tensor:
             return torch.lerp(second, first, shares.to(first).view(-1, *[1] * (first.ndim - 1)))
@@ -77,11 +91,34 @@ class Classifier(Trained):
         if isinstance(inputs, Tensor):
             return self._training_call(mix(inputs[rows], inputs[partners]))
         needed, (own, other) = torch.stack([rows, partners]).unique(return_inverse=True)
-        head: Any = self.network.head
+        network: Any = self.network
+        head = network[1] if isinstance(network, nn.Sequential) else network.head()
         with head.register_forward_pre_hook(lambda _, given: mix(given[0][own], given[0][other])):
             # Not compiled: a compiled network would not notice that the hook is new.
-            outputs: Tensor = self.network({name: tokens[needed] for name, tokens in inputs.items()})
+            outputs: Tensor = network(_rows_of(inputs, needed))
         return outputs
+
+    def frozen_part(self, inputs: Inputs) -> Inputs:
+        return self._frozen[0].frozen_part(inputs) if self._frozen else inputs
+
+    def prepare(self, data: GroupedData) -> GroupedData:
+        if not self._frozen:
+            return data
+        frozen, is_augmented = self._frozen[0], getattr(data.train.source, "is_random", False)
+        log.info(
+            '%s is frozen, and a head%s trains, %s. "trainable_blocks": %d trains more of it, and null all.',
+            frozen.name,
+            f" with its last {frozen.blocks} block(s)" if frozen.blocks else "",
+            "with augmentation, which is slow since it cannot be cached"
+            if is_augmented
+            else "without augmentation",
+            frozen.blocks + 1,
+        )
+        if not self._hooks.feature_cache:
+            return data
+        root, workers = self._hooks.cache_root(), self.settings.num_workers
+        cache = FeatureCache(frozen, frozen.encode, root, workers, frozen.needs_tokens)
+        return cache.over(data, partial(Named, by_token=frozen.needs_tokens))
 
     def measured_losses(self, inputs: Inputs, targets: Tensor) -> Tensor:
         return self._hooks.losses(self, self(inputs), targets)
@@ -90,11 +127,12 @@ class Classifier(Trained):
         if self.weight_average is not None:
             self.network.load_state_dict(self.evaluated_network.state_dict())
             self.weight_average = None
+        for frozen in self._frozen:
+            frozen.expose()
         return self
 
     def _average(self, average: WeightAverage, inputs: Inputs, groups: Tensor) -> None:
-        sizes = self._sizes_of_calls(groups)
-        batches = inputs.split(sizes) if len(sizes) > 1 else [inputs]
+        batches = [_rows_of(inputs, rows) for rows in self._normalised_apart(groups)] or [inputs]
         average.follow(self.network, [partial(self._fast.call, images=batch) for batch in batches])
         if self._is_distributed:  # Each process has seen its own examples, but all must score one model.
             for layer in batch_norms(average):
@@ -102,20 +140,26 @@ class Classifier(Trained):
                     dist.broadcast(statistic, 0)
 
     def training_outputs(self, inputs: Inputs, groups: Tensor) -> Tensor:
-        sizes = self._sizes_of_calls(groups)
-        if len(sizes) == 1:
+        if len(parts := self._normalised_apart(groups)) < 2:
             return self._training_call(inputs)
-        if self._compiles or not self._fast.splits_batch_norm:
-            return torch.cat([self._training_call(domain) for domain in inputs.split(sizes)])
-        with normalising_apart(self._live_batch_norms(), sizes):
-            return self._training_call(inputs)
+        order = torch.cat(parts)
+        if self._hooks.compile or not self._fast.splits_batch_norm:
+            outputs = torch.cat([self._training_call(_rows_of(inputs, rows)) for rows in parts])
+        else:
+            with normalising_apart(self._live_batch_norms(), list(map(len, parts))):
+                outputs = self._training_call(inputs if (groups.diff() >= 0).all() else inputs[order])
+        return outputs[order.argsort()]
 
-    def _sizes_of_calls(self, groups: Tensor) -> list[int]:
-        """DomainBed's GroupDRO calls the network once per domain. Only live batch norm can tell."""
-        if not (self.weighted_groups and self.task.groups_are_domains and self._live_batch_norms()):
-            return [len(groups)]
-        sizes: list[int] = groups.unique_consecutive(return_counts=True)[1].tolist()
-        return sizes
+    def _normalised_apart(self, groups: Tensor) -> list[Tensor]:
+        """Each group's rows. Unset, it follows DomainBed's GroupDRO, which makes a call a domain."""
+        as_in_domainbed = "per_group" if self.weighted_groups and self.task.groups_are_domains else "joint"
+        if (self._hooks.batch_norm or as_in_domainbed) == "joint" or not self._live_batch_norms():
+            return []
+        return list(groups.argsort(stable=True).split(groups.unique(return_counts=True)[1].tolist()))
 
     def _live_batch_norms(self) -> list[nn.Module]:
         return [layer for layer in self._batch_norms if layer.training or layer.running_mean is None]
+
+
+def _rows_of(inputs: Inputs, rows: Tensor) -> Inputs:
+    return inputs[rows] if isinstance(inputs, Tensor) else {name: part[rows] for name, part in inputs.items()}

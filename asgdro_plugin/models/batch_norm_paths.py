@@ -15,7 +15,7 @@ from asgdro_plugin.errors import UserError
 
 def normalising_apart(layers: Sequence[nn.Module], sizes: list[int]) -> AbstractContextManager[None]:
     """Make one call of the network equal to a call for each run of examples, of the given sizes."""
-    return _replacing_forward({layer: partial(_run_by_run, layer.forward, sizes) for layer in layers})
+    return replacing_forward({layer: partial(_run_by_run, layer.forward, sizes) for layer in layers})
 
 
 def _run_by_run(forward: Callable[[Tensor], Tensor], sizes: list[int], x: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ def folding(network: nn.Module, folds: Sequence[Fold], examples: int) -> Abstrac
             and not (_is_watched(convolution) or _is_watched(norm))
         ):
             forwards |= {convolution: partial(_folded, convolution, norm), norm: _Sealed.opened}
-    return _replacing_forward(forwards)
+    return replacing_forward(forwards)
 
 
 def _is_watched(layer: nn.Module) -> bool:
@@ -112,7 +112,7 @@ def _folded(convolution: nn.Conv2d, norm: Any, x: Tensor) -> _Sealed:
 
 
 @contextmanager
-def _replacing_forward(forwards: Mapping[nn.Module, Callable[[Any], Any]]) -> Iterator[None]:
+def replacing_forward(forwards: Mapping[nn.Module, Callable[[Any], Any]]) -> Iterator[None]:
     replaced = {layer: vars(layer).get("forward") for layer in forwards}
     for layer, forward in forwards.items():
         vars(layer)["forward"] = forward

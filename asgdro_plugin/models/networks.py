@@ -1,29 +1,17 @@
 """A featurizer and a classifier, shaped like DomainBed's so that either runner can use them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.models.backbones import backbone_name, image_backbone
+from asgdro_plugin.models.frozen import PartlyFrozen, same_in_every_job
+from asgdro_plugin.models.preprocessing import OwnPreprocessing, ResizeInput
 from asgdro_plugin.models.settings import Network
-
-
-@dataclass(frozen=True)
-class ResizeInput:
-    """A forward pre-hook that shows a module its images at one size."""
-
-    size: int
-
-    def __call__(self, module: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        images, *rest = arguments
-        if images.shape[-2:] != (self.size, self.size):
-            images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=True)
-        return (images, *rest)
 
 
 class Featurizer(nn.Module):
@@ -52,9 +40,15 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
 
 
 def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer:
-    shape = seen_shape(input_shape, hparams)
-    name = backbone_name(hparams)
-    backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
+    shape, name = seen_shape(input_shape, hparams), backbone_name(hparams)
+    with nullcontext() if hparams.trainable_blocks is None else same_in_every_job():
+        backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
+    if hparams.backbone_preprocessing:
+        backbone.register_forward_pre_hook(
+            OwnPreprocessing.of(backbone, shape, pretrained=hparams.pretrained)
+        )
+    if hparams.image_size:
+        backbone.register_forward_pre_hook(ResizeInput(hparams.image_size), prepend=True)
     try:
         with torch.no_grad():
             n_outputs = backbone.eval()(torch.zeros(1, *shape)).shape[1]
@@ -63,10 +57,14 @@ def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer
             f"The backbone {name!r} cannot take images of shape {shape} ({first_line(error)}). "
             "Change image_size, or choose another backbone."
         ) from error
-    featurizer = Featurizer(backbone, n_outputs, hparams)
-    if hparams.image_size:
-        featurizer.register_forward_pre_hook(ResizeInput(hparams.image_size))
-    return featurizer
+    if hparams.trainable_blocks is not None:
+        backbone = frozen_for_images(backbone, name, hparams.trainable_blocks, shape)
+    return Featurizer(backbone, n_outputs, hparams)
+
+
+def frozen_for_images(backbone: nn.Module, name: str, blocks: int, shape: Sequence[int]) -> PartlyFrozen:
+    images = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
+    return PartlyFrozen(backbone, name, blocks, images[:2], images[2:])
 
 
 def seen_shape(input_shape: Sequence[int], hparams: Network) -> tuple[int, ...]:
@@ -81,7 +79,10 @@ def seen_shape(input_shape: Sequence[int], hparams: Network) -> tuple[int, ...]:
 
 
 def image_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Sequential:
-    featurizer = image_featurizer(input_shape, hparams)
+    return with_head(image_featurizer(input_shape, hparams), n_outputs, hparams)
+
+
+def with_head(featurizer: Featurizer, n_outputs: int, hparams: Network) -> nn.Sequential:
     width = featurizer.n_outputs
     if not hparams.nonlinear_classifier:
         return nn.Sequential(featurizer, nn.Linear(width, n_outputs))

@@ -12,6 +12,8 @@ class Network(Backbone):
     freeze_bn: bool = option(False, "Keeps batch norm's statistics fixed")
     resnet_dropout: float = option(0.0, "Dropout on the features", ge=0, lt=1, known_as=["dropout"])
     nonlinear_classifier: bool = option(False, "A three-layer head")
+    hidden_layers: PositiveInt = option(2, "The hidden layers of `mlp`", only_if=("backbone", ["mlp"]))
+    hidden_width: PositiveInt = option(128, "Their width", only_if=("backbone", ["mlp"]))
     resnet50_augmix: bool = option(True, "DomainBed's switch for AugMix", only_if=("backbone", [None]))
     resnet18: bool = option(False, "DomainBed's switch for a ResNet-18", only_if=("backbone", [None]))
 

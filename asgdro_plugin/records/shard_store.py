@@ -1,97 +1,142 @@
-"""A map from short keys to rows of numbers, on disk, that any number of jobs can share.
+"""A map from short keys to bytes, on disk, that any number of jobs can share and none need load whole.
 
-It is a folder of small files that are written whole, never changed, and checksummed. So writers cannot
-corrupt each other even without a lock, and damage loses only the entries of one file.
+It is a folder of files that are written whole and never changed, so writers cannot corrupt each other even
+without a lock. Each file ends with its index, and each entry has a checksum that covers its key.
 """
 
-import io
 import logging
 import os
+import shutil
+import struct
 import uuid
-import zipfile
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
-from glob import escape, glob
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, option
 from asgdro_plugin.records.files import replacing
 
 log = logging.getLogger(__name__)
-Row = NDArray[Any]
 KEY_BYTES = 16
-LAYOUT = "v1"
+LAYOUTS = ("v1", "v2")  # The last is in use.
+MOST_UNSAVED_BYTES = 2**30
+_ENTRY = struct.Struct(f"<{KEY_BYTES}sQQI")  # Key, offset, length, checksum
+_END = struct.Struct("<QI")  # The index's length and checksum
 
 
 class Caching(Settings):
+    feature_cache: bool = option(True, "False computes the frozen part at every step", affects_results=False)
     cache_dir: str | None = option(None, "Where computed features are kept", affects_results=False)
 
     def cache_root(self) -> Path:
         users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "asgdro"
-        return Path(self.cache_dir or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUT
+        return Path(self.cache_dir or os.environ.get("ASGDRO_CACHE_DIR") or users).expanduser() / LAYOUTS[-1]
 
-
-def _array(shard: zipfile.ZipFile, name: str) -> Row:
-    """Read whole first: the checksum is verified only at the end, where ``np.load`` may never get."""
-    array: Row = np.load(io.BytesIO(shard.read(f"{name}.npy")))
-    return array
+    def cache_files(self) -> list[Path]:
+        """Only ours, whatever else the folder holds."""
+        layouts = (self.cache_root().with_name(layout) for layout in LAYOUTS)
+        kinds = ("features/*/*", "embeddings/*/*", "files/*")
+        found = (file for layout in layouts for kind in kinds for file in layout.glob(kind))
+        return [file for file in found if file.suffix in (".shard", ".npz", ".partial")]
 
 
 class ShardStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._writable = True
+        self.folder = folder
+        self._places: dict[bytes, tuple[str, int, int, int]] = {}
+        self._seen: set[str] = set()
+        self._unsaved: dict[bytes, bytes] = {}
+        self._room = MOST_UNSAVED_BYTES
 
-    def read(self, keys: Collection[bytes]) -> dict[bytes, Row]:
-        """The rows of those keys that the store has."""
-        found: dict[bytes, Row] = {}
-        for path in sorted(map(Path, glob(f"{escape(str(self._folder))}/*.npz"))):  # noqa: PTH207  It never raises.
-            try:
-                with zipfile.ZipFile(path) as shard:
-                    stored = _array(shard, "keys").view(f"V{KEY_BYTES}").ravel().tolist()
-                    hits = [i for i, key in enumerate(stored) if key in keys and key not in found]
-                    if hits:
-                        found.update(zip([stored[i] for i in hits], _array(shard, "rows")[hits], strict=True))
-            except OSError:  # It may be sound, and only out of reach.
-                continue
-            except Exception:  # Damage shows as any of several errors.
-                log.warning("%s is damaged. What it held will be computed again.", path)
-                with suppress(OSError):
-                    path.unlink()
-        return found
+    def missing(self, keys: Collection[bytes]) -> list[bytes]:
+        """Looks in the files that are new since the last look, and remembers where these keys are."""
+        for path in sorted(set(self._shards()) - self._seen):
+            self._seen.add(path)
+            self._places |= {key: (path, *place) for key, *place in self._index(path) if key in keys}  # type: ignore[misc]
+        return [key for key in keys if key not in self._places and key not in self._unsaved]
 
-    def write(self, rows: Mapping[bytes, Row]) -> None:
-        if not rows or not self._writable:
-            return
-        keys = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, KEY_BYTES)
+    def _shards(self) -> list[str]:
+        with suppress(OSError):
+            return list(map(str, self.folder.glob("*.shard")))
+        return []
+
+    def _index(self, path: str) -> list[tuple[bytes, int, int, int]]:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self._folder / f"{uuid.uuid4().hex}.npz") as file:
-                np.savez(file, keys=keys, rows=np.stack(list(rows.values())))
-        except (OSError, UserError):
-            self._writable = False
-            log.warning("Cannot write to the cache %s. That only makes later jobs slower.", self._folder)
+            size = Path(path).stat().st_size - _END.size
+            length, checksum = _END.unpack(_read(path, size, _END.size)) if size >= 0 else (0, -1)
+            if length <= size and zlib.crc32(index := _read(path, size - length, length)) == checksum:
+                return list(_ENTRY.iter_unpack(index))
+        except OSError:  # It may be sound, and only out of reach.
+            return []
+        self._discard(path)
+        return []
 
-    def completed(
-        self, wanted: Mapping[bytes, Any], fill: Callable[[Any], dict[bytes, Row]]
-    ) -> dict[bytes, Row]:
-        """``fill`` computes what the store lacks, after any other job's turn, so the work is done once."""
-        if len(found := self.read(wanted)) == len(wanted):
-            return found
+    def get(self, key: bytes) -> bytes | None:
+        """None if it is absent, or proves damaged or gone."""
+        if key not in self._places:
+            return self._unsaved.get(key)
+        path, offset, length, checksum = self._places[key]
+        with suppress(OSError):
+            if zlib.crc32(key + (content := _read(path, offset, length))) == checksum:
+                return content
+            self._discard(path)
+        del self._places[key]
+        return None
+
+    def _discard(self, path: str) -> None:
+        log.warning("%s is damaged. What it held will be computed again.", path)
+        with suppress(OSError):
+            Path(path).unlink()
+
+    def write(self, entries: Mapping[bytes, bytes]) -> bool:
+        """What the disk refuses is kept in memory. False once that is full too."""
+        if entries and self._room == MOST_UNSAVED_BYTES:
+            with suppress(OSError, UserError):
+                return self._write(entries)
+            log.warning("Cannot write to the cache %s. That only makes jobs slower.", self.folder)
+        if self._room > 0:
+            self._unsaved |= entries
+            self._room -= sum(map(len, entries.values()))
+        return self._room > 0
+
+    def _write(self, entries: Mapping[bytes, bytes]) -> bool:
+        path, places = self.folder / f"{uuid.uuid4().hex}.shard", {}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            for key, content in entries.items():
+                places[key] = (file.tell(), len(content), zlib.crc32(key + content))
+                file.write(content)
+            index = b"".join(_ENTRY.pack(key, *place) for key, place in places.items())
+            file.write(index + _END.pack(len(index), zlib.crc32(index)))
+        self._seen.add(str(path))
+        self._places |= {key: (str(path), *place) for key, place in places.items()}
+        return True
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(
+            next(filter(os.path.exists, [self.folder, *self.folder.absolute().parents]))
+        ).free
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Wait for any other job that is filling the store, so that the work is done once."""
         with ExitStack() as held:
             with suppress(OSError, NotImplementedError):  # The lock only saves time.
-                self._folder.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(self._folder / ".lock")
+                self.folder.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(self.folder / ".lock")
                 try:
                     held.enter_context(lock.acquire(blocking=False))
                 except Timeout:
-                    log.warning("Waiting for another job to fill the cache %s.", self._folder)
+                    log.warning("Waiting for another job to fill the cache %s.", self.folder)
                     held.enter_context(lock.acquire())
-            found |= self.read(wanted.keys() - found.keys())
-            return found | fill({key: each for key, each in wanted.items() if key not in found})
+            yield
+
+
+def _read(path: str, offset: int, length: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123  Paths are slow by the million.
+        file.seek(offset)
+        return file.read(length)

@@ -9,7 +9,8 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.files import write_text
 from asgdro_plugin.records.run_folder import FAILED, HOST_LOG, MANIFEST, RESULTS, SLURM_ID, RunFolder
 
-JOB_LIST, SLURM_LOGS = ".jobs", ".slurm"
+JOB_LIST, SLURM_LOGS, DEFAULTS = ".jobs", ".slurm", ".defaults_version"
+DEFAULTS_VERSION = 2
 
 
 def find_runs(root: Path) -> list[RunFolder]:
@@ -37,10 +38,20 @@ def our_runs_in(root: Path) -> list[Path]:
     return runs
 
 
+def defaults_version_of(root: Path) -> int:
+    """A sweep keeps the defaults that it began with, for jobs that start later too."""
+    if not (root / DEFAULTS).exists():
+        return 1 if (root / JOB_LIST).exists() else DEFAULTS_VERSION
+    if (text := (root / DEFAULTS).read_text("ascii", "replace").strip()) not in ("1", "2"):
+        raise UserError(f"{root / DEFAULTS} names defaults that this release lacks. Upgrade asgdro_plugin.")
+    return int(text)
+
+
 def note_jobs(root: Path, folders: Sequence[Path]) -> None:
     """Remember the latest launch's jobs, since those that have not started leave no folder."""
     root.mkdir(parents=True, exist_ok=True)
     with suppress(UserError):  # Another launcher may be writing the same list.
+        write_text(root / DEFAULTS, f"{defaults_version_of(root)}\n")
         write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
 
 

@@ -10,7 +10,16 @@ from typing import Any
 from asgdro_plugin.errors import UserError
 
 FORMAT_VERSION = 1
-REQUIRED_LIBRARIES = ("asgdro_plugin", "torch", "torchvision", "timm", "numpy", "wilds", "open_clip_torch")
+LIBRARIES = (
+    "transformers",
+    "asgdro_plugin",
+    "torch",
+    "torchvision",
+    "timm",
+    "numpy",
+    "wilds",
+    "open_clip_torch",
+)
 
 
 def installed_version(distribution: str) -> str | None:
@@ -22,7 +31,7 @@ def installed_version(distribution: str) -> str | None:
 
 @cache
 def library_versions() -> dict[str, str]:
-    found = {name: v for name in (*REQUIRED_LIBRARIES, "transformers") if (v := installed_version(name))}
+    found = {name: v for name in LIBRARIES if (v := installed_version(name))}
     return {"python": platform.python_version(), **found}
 
 

@@ -8,7 +8,7 @@ from asgdro_plugin.reporting.runs import Run, grouped
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:
     """For the runs of one algorithm on one data set."""
-    row = f"{runs[0].args['algorithm']} on {runs[0].args['dataset']}"
+    row = f"{runs[0].title} on {runs[0].args['dataset']}"
     scored = [run for run in runs if len(run.args["test_envs"]) <= 1]
     if not scored:
         yield f"{row} has no score: that takes a run with a single test environment."
@@ -47,8 +47,7 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     ).items():
         names = own[0].environments
         present = {
-            (run.args["algorithm"], run.trial, run.identity.setting, frozenset(run.args["test_envs"]))
-            for run in own
+            (run.title, run.trial, run.identity.setting, frozenset(run.args["test_envs"])) for run in own
         }
         needed = {
             (algorithm, trial, setting, held_out | {other})
@@ -70,7 +69,7 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
 def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
     searched = (run for run in runs if not run.algorithm or run.algorithm.gains_from_search())
     for dataset, own in grouped(searched, lambda run: run.args["dataset"]).items():
-        by_algorithm = grouped(own, lambda run: run.args["algorithm"])
+        by_algorithm = grouped(own, lambda run: run.title)
         draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}
         if len(set(draws.values())) > 1:
             counts = ", ".join(f"{name} {count}" for name, count in sorted(draws.items()))

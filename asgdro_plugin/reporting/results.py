@@ -68,7 +68,7 @@ class Report:
 def build_report(root: Path, selection: str | None = None) -> Report:
     report = Report(root, *load_runs(root))
     order = {name: position for position, name in enumerate(ALGORITHMS.built_in())}
-    experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.args["algorithm"]))
+    experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.title))
     for names in sorted(experiments, key=lambda pair: (pair[0], order.get(pair[1], len(order)), pair[1])):
         runs = experiments[names]
         if runs[0].environments:

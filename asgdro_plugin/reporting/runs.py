@@ -1,8 +1,8 @@
 """The runs under a folder, read for a report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -27,6 +27,12 @@ Item = TypeVar("Item")
 class Run:
     folder: RunFolder
     records: list[Record]
+    remark: str = ""
+
+    @property
+    def title(self) -> str:
+        """Its row in a report."""
+        return f"{self.args['algorithm']}{self.remark}"
 
     @property
     def args(self) -> dict[str, Any]:
@@ -86,7 +92,21 @@ def load_runs(root: Path) -> tuple[list[Run], list[RunFolder]]:
             unfinished.append(folder)
     if not finished and not unfinished:
         raise UserError(f"There are no runs under {root}. Give the --output_dir of a run or a sweep.")
-    return finished, unfinished
+    return list(_marked(finished)), unfinished
+
+
+def _marked(runs: list[Run]) -> Iterator[Run]:
+    """Runs on older defaults get a row of their own, where there are also some on today's."""
+    revised = {
+        (r.args["dataset"], r.args["algorithm"]) for r in runs if r.hparams.get("defaults_version", 1) > 1
+    }
+    for run in runs:
+        is_older = run.hparams.get("defaults_version", 1) == 1
+        yield (
+            replace(run, remark=" (defaults 1)")
+            if is_older and (run.args["dataset"], run.title) in revised
+            else run
+        )
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -70,4 +70,6 @@ class Identity:
 
 
 def _affecting_results(hparams: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in hparams.items() if traits_of(name).affects_results}
+    """The first release recorded no version of its defaults."""
+    stated = (pair for pair in hparams.items() if pair != ("defaults_version", 1))
+    return {name: value for name, value in stated if traits_of(name).affects_results}

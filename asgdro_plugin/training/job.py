@@ -60,7 +60,7 @@ class Job(DataFlags):
     device: str = "auto"
     """auto, cpu, cuda, cuda:1, mps, ..."""
     cache_dir: Path | None = None
-    """Where CLIP's image embeddings are kept. Otherwise ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
+    """Where a frozen part's features are kept. Otherwise ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
     skip_model_save: bool = False
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False
@@ -75,7 +75,7 @@ class Job(DataFlags):
     def args(self) -> dict[str, Any]:
         """The flags, as DomainBed records them."""
         args: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
-        return args
+        return {name: value for name, value in args.items() if (name, value) != ("feature_columns", None)}
 
     def flags_given(self) -> dict[str, Any]:
         """The flags that differ from their defaults. The data set and algorithm are always among them."""

@@ -12,11 +12,12 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.errors import UserError, check_least, match_name
-from asgdro_plugin.hparams import draw, parse_json
+from asgdro_plugin.hparams import draw, fixed, parse_json
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.records.sweep_folder import defaults_version_of
 from asgdro_plugin.seeding import replicate_number
 from asgdro_plugin.training.identity import Identity
 from asgdro_plugin.training.job import Job
@@ -141,6 +142,10 @@ def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict
     if job.cache_dir:
         overrides["cache_dir"] = str(job.cache_dir)
     readers = read_by(algorithm, dataset)
+    if revised := algorithm.revised(dataset, overrides):
+        version = overrides.get("defaults_version") or defaults_version_of(job.output_dir.parent)
+        space = {**dataset.space, **(revised if version > 1 else {}), **fixed(defaults_version=version)}
+        dataset = replace(dataset, space=space)
     values = draw(algorithm.space(dataset), job.hparams_seed, job.trial_seed) | overrides
     values = {name: value for name, value in values.items() if name in readers}
     idle = algorithm.of(values).inert() | (given.keys() - readers.keys())

@@ -1,7 +1,7 @@
 """A run's model, loaded for use."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.training.stored import StoredRun, read_run
 
 Place = str | os.PathLike[str]
-Example = Place | Image.Image
+Example = Place | Image.Image | Mapping[str, Any]
 
 
 class TrainedModel(nn.Module):
@@ -34,20 +34,26 @@ class TrainedModel(nn.Module):
         return logits
 
     def preprocess(self, examples: Example | Sequence[Example]) -> Inputs:
-        """A batch on the model's device, from texts, or from image files or PIL pictures."""
-        batch = [examples] if isinstance(examples, str | os.PathLike | Image.Image) else list(examples)
+        """A batch on the model's device, from image files, PIL pictures, texts, or rows of features."""
+        batch = _listed(examples)
         source = self.method.reading(self.input_kind.for_prediction(batch, self.method.task))
         return to_device(source.load(np.arange(len(batch))), self.method.device)
 
     @torch.no_grad()
     def probabilities(self, examples: Sequence[Example]) -> Iterator[np.ndarray[Any, Any]]:
         """Each example's class probabilities, computed in batches."""
-        size = self.method.evaluation_batch
+        size, examples = self.method.evaluation_batch, _listed(examples)
         with progress.task("Predicting", len(examples)) as advance:
             for start in range(0, len(examples), size):
                 batch = self(self.preprocess(examples[start : start + size])).float().softmax(1).cpu().numpy()
                 yield from batch
                 advance(len(batch))
+
+
+def _listed(examples: Any) -> list[Any]:
+    if hasattr(examples, "columns"):  # A DataFrame
+        return list(examples.astype(object).where(examples.notna(), None).to_dict("records"))
+    return [examples] if isinstance(examples, str | os.PathLike | Image.Image | Mapping) else list(examples)
 
 
 def load_run(run: Place, checkpoint: Literal["selected", "last"] = "selected") -> TrainedModel:

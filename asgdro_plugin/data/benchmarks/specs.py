@@ -1,8 +1,10 @@
 """The benchmarks' registry entries, with the paper's recipes, and where their files must be."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds.recipes import RHO_GRID
 from asgdro_plugin.errors import UserError
@@ -59,7 +61,8 @@ def _entry(
     perturbing, reweighting = {"rho": one_of(rho, *RHO_GRID)}, {"groupdro_eta": one_of(0.01, 0.01, 0.1)}
     recipes = {"ASAM": perturbing, "GroupDRO": reweighting, "ASGDRO": perturbing | reweighting}
     loader, checker = f"{__package__}.{loader}", f"{__name__}:locate"
-    return DatasetSpec(name, loader, fixed(**recipe), recipes, settings, folder=folder, checker=checker)
+    spec = DatasetSpec(name, loader, fixed(**recipe), recipes, settings, folder=folder, checker=checker)
+    return replace(spec, revised=own_normalisation) if name in DOG_CONTEXTS else spec
 
 
 _SGD = {"backbone": "resnet50.tv_in1k", "optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec, DomainScoring
 from asgdro_plugin.hparams import Choice, fixed, one_of, power_of_ten, power_of_two
 
@@ -29,7 +30,7 @@ _DIGITS = _SMALL_IMAGES | fixed(backbone="small_cnn")
 def _entry(name: str, folder: str, domains: str, freq: int = 300, **space: Choice) -> DatasetSpec:
     loader, checker = f"{__package__}.folders:load", f"{__package__}.layout:locate"
     spec = DatasetSpec(name, loader, _LARGE_IMAGES | space, {}, DomainScoring, tuple(domains.split()), folder)
-    return replace(spec, checker=checker, checkpoint_freq=freq)
+    return replace(spec, checker=checker, checkpoint_freq=freq, revised=own_normalisation)
 
 
 _ROTATED = "asgdro_plugin.data.benchmarks.digits:load_rotated"

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,15 +23,17 @@ from asgdro_plugin.data.inputs.decoding import (
     is_cut_off,
     reading,
 )
+from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Settings, fixed, option, power_of_ten
+from asgdro_plugin.hparams import Settings, Space, fixed, option, power_of_ten
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Transform = Callable[[Image.Image], "Tensor"]
 DEFAULT_IMAGE_SIZE = 224
+ENCODER = "facebook/dinov2-small"
 ARRAYS = "none"
 """The preprocessing of maps that are no pictures, such as poverty's eight channels."""
 
@@ -41,6 +45,9 @@ class ImageFiles:
     decoder: Decoder
     opener: Callable[[int], Image.Image] | None = None
     """Opens a row's picture, where the data set has its own way."""
+    recipe: str = ""
+    """Tells this preprocessing from any other."""
+    is_random: bool = False
 
     def picture(self, row: int) -> Image.Image:
         if self.opener is None:
@@ -54,6 +61,20 @@ class ImageFiles:
         return torch.stack([self.transform(self.picture(row)) for row in rows.tolist()])
 
 
+def _rate_for(backbone: str, pretrained: bool) -> float:
+    """For all of it. Weights from timm's A1 to A3 recipes fine-tune slowly, and transformers fast."""
+    config = Path(backbone).expanduser() / "config.json"
+    about = (Path(backbone).name + (config.read_text("utf-8", "replace") if config.is_file() else "")).lower()
+    if not pretrained or re.search(r"^small_cnn|\.a[123]_|^resnet-?\d+$", about):
+        return 2e-3
+    return 1e-5 if re.search(r"vit|dino|[bd]eit|eva|swin|clip", about) else 1e-4
+
+
+def own_normalisation(given: Mapping[str, Any]) -> Space:
+    """For named data sets of image files, whose own backbones have ImageNet's."""
+    return fixed(backbone_preprocessing=True) if "backbone" in given else {}
+
+
 class Augmenting(Settings):
     data_augmentation: bool = option(True, "Random changes to the training images")
 
@@ -61,7 +82,7 @@ class Augmenting(Settings):
 class Images(InputKind, Augmenting):
     max_megapixels: PositiveFloat = option(200, "The limit on an image's size", affects_results=False)
 
-    column = "path"
+    column, flag = "path", "path_column"
     preprocessings = (None, ARRAYS, "own", "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
     network = "asgdro_plugin.models.networks:image_classifier"
     table_defaults = {
@@ -71,18 +92,29 @@ class Images(InputKind, Augmenting):
     }
     table_min_steps = 300
 
+    @classmethod
+    def revised_defaults(cls, given: Mapping[str, Any]) -> Space:
+        backbone = given.get("backbone", ENCODER)
+        whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, given.get("pretrained", True)))
+        return {**(on_encoder(ENCODER, given) or whole), **fixed(backbone_preprocessing=True)}
+
     def sources(
         self, examples: Sequence[str], preprocessing: str = "own", opener: Callable[[int], Any] | None = None
     ) -> Sources:
-        from asgdro_plugin.data.inputs.transforms import image_transform
+        from asgdro_plugin.data.inputs.transforms import AUGMENTED, image_transform
 
         size = self.image_size or DEFAULT_IMAGE_SIZE
         decoder = Decoder(preprocessing == "own", self.max_megapixels)
-        plain, augmented = (
-            ImageFiles(examples, image_transform(preprocessing, size, augment=augment), decoder, opener)
-            for augment in (False, self.data_augmentation)
+        transform = partial(image_transform, preprocessing, size)
+        plain = augmented = ImageFiles(
+            examples, transform(augment=False), decoder, opener, f"{preprocessing} {size}"
         )
+        if self.data_augmentation and preprocessing in AUGMENTED:
+            augmented = replace(plain, transform=transform(augment=True), is_random=True)
         return Sources(plain, augmented, (3, size, size), preprocessing)
+
+    def table_sources(self, census: Census) -> Sources:
+        return self.sources(census.inputs)
 
     def for_prediction(self, examples: Sequence[Any], task: Task) -> ImageFiles:
         from asgdro_plugin.data.inputs.transforms import image_transform
@@ -104,7 +136,7 @@ class Images(InputKind, Augmenting):
     def first_missing(self, examples: Sequence[str]) -> int | None:
         return next((row for row, file in enumerate(examples) if not os.path.isfile(file)), None)  # noqa: PTH113
 
-    def repeats(self, census: Census) -> Iterator[str]:
+    def warnings(self, census: Census) -> Iterator[str]:
         return census.shared_by_splits("Files", map(os.path.normpath, census.inputs), str)
 
     def flaws(self, census: Census) -> Iterator[str]:
@@ -119,7 +151,7 @@ class Images(InputKind, Augmenting):
                     Decoder(True, self.max_megapixels)(path, content)
                     cut_off += [path] * is_cut_off(content)
                     digest = hashlib.sha256(content).digest()
-                    is_same_file = first_name.get(digest) == path  # `repeats` names those.
+                    is_same_file = first_name.get(digest) == path  # `warnings` names those.
                     first_name.setdefault(digest, path)
                     key = row if is_same_file else digest
                 except BadImage as error:

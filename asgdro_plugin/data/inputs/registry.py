@@ -4,8 +4,9 @@ from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.data.inputs.texts import Texts
+from asgdro_plugin.data.inputs.vectors import Vectors
 
-KINDS: tuple[type[InputKind], ...] = (Images, Texts)
+KINDS: tuple[type[InputKind], ...] = (Images, Texts, Vectors)
 
 
 def kind_of(task: Task) -> type[InputKind]:

@@ -1,6 +1,6 @@
 """Texts, tokenised when drawn and padded to the longest in their batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,26 +8,33 @@ from typing import Any
 
 from asgdro_plugin.data.census import Census
 from asgdro_plugin.data.grouped import Inputs, Rows, Source, Sources, Task
+from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import fixed, option, power_of_ten
+from asgdro_plugin.hparams import Space, fixed, option, power_of_ten
 from asgdro_plugin.hub import import_transformers, loading_weights
 
 TEXT, TOKENISED_PAIRS = "text", "text_pairs"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Texts(InputKind):
     max_token_length: int = option(512, "Longer texts are cut", ge=3)
 
-    column = "text"
+    column, flag = "text", "text_column"
     preprocessings = (TEXT, TOKENISED_PAIRS)
-    network = "asgdro_plugin.models.text:TextClassifier"
+    network = "asgdro_plugin.models.text:text_classifier"
     table_defaults = {
         **fixed(backbone="distilbert/distilbert-base-uncased", max_token_length=256, optimizer="adamw"),
         **fixed(weight_decay=0.01, scheduler="linear", max_grad_norm=1.0, batch_size=16, epochs=3),
         "lr": power_of_ten(3e-5, -5, -4),
     }
     table_min_steps = 100
+
+    @classmethod
+    def revised_defaults(cls, given: Mapping[str, Any]) -> Space:
+        whole = fixed(backbone=ENCODER) | rate_near(3e-5 if given.get("pretrained", True) else 3e-4)
+        return on_encoder(ENCODER, given) or whole
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -46,6 +53,9 @@ class Texts(InputKind):
         source = _Tokens(examples, self)
         return Sources(source, source, (), TEXT)
 
+    def table_sources(self, census: Census) -> Sources:
+        return self.sources(census.inputs)
+
     def for_prediction(self, examples: Sequence[Any], task: Task) -> Source:
         if task.preprocessing == TOKENISED_PAIRS:
             raise UserError("This run's inputs are no single texts. Use asgdro_plugin.load_run on tensors.")
@@ -56,7 +66,7 @@ class Texts(InputKind):
     def listed_in(self, path: Path) -> list[str]:
         raise UserError(f"This run classifies text, and {path} is no table. Give one with a column of texts.")
 
-    def repeats(self, census: Census) -> Iterator[str]:
+    def warnings(self, census: Census) -> Iterator[str]:
         return census.shared_by_splits("Texts", census.inputs, lambda text: repr(text[:40]))
 
 

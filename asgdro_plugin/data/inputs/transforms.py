@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torchvision import transforms
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+from asgdro_plugin.hub import IMAGENET_MEAN, IMAGENET_STD
+
 CELEBA_WIDTH = 178
+AUGMENTED = ("domainbed", "own", "rxrx1")
 
 
 def image_transform(name: str, size: int, *, augment: bool) -> Any:

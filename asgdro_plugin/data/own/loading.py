@@ -16,9 +16,9 @@ def load_table(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     manifest = read_manifest(Path(spec.name), request)
     manifest.check_files_exist()
     census, kind = manifest.census, manifest.kind
-    for warning in [*census.warnings(), *kind.repeats(census)]:
+    for warning in [*census.warnings(), *kind.warnings(census)]:
         log.warning("%s", warning)
     coded, names = (census.labels, census.groups, census.splits), (census.class_names, census.group_names)
-    data = with_fixed_splits(kind.sources(census.inputs), *coded, *names, manifest.domain_of_group)
+    data = with_fixed_splits(kind.table_sources(census), *coded, *names, manifest.domain_of_group)
     made = manifest.split_as_csv() if manifest.made_split else None
     return replace(data, inputs_digest=manifest.digest_of_inputs(), split_csv=made)

@@ -6,7 +6,7 @@ import os
 import unicodedata
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from pydantic import PositiveInt
 from asgdro_plugin.data.census import Census, Codes
 from asgdro_plugin.data.fixed_splits import SPLITS
 from asgdro_plugin.data.inputs.kind import InputKind
-from asgdro_plugin.data.own.columns import required
 from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, read_table
 from asgdro_plugin.data.spec import DataRequest, Loading
 from asgdro_plugin.errors import UserError
@@ -38,12 +37,11 @@ class Manifest:
     path: Path
     kind: InputKind
     census: Census
-    lines: Codes
     domain_of_group: tuple[int, ...]
     made_split: bool
 
     def check_files_exist(self) -> None:
-        check_exist(self.kind, self.census.inputs, self.path, self.lines.tolist())
+        check_exist(self.kind, self.census.inputs, self.path, self.census.lines)
 
     def digest_of_inputs(self) -> str:
         folder = f"{self.path.parent}{os.sep}"
@@ -51,7 +49,7 @@ class Manifest:
         return hashlib.sha256("\0".join(inputs).encode(errors="replace")).hexdigest()
 
     def split_as_csv(self) -> str:
-        rows = zip(self.lines.tolist(), self.census.splits.tolist(), strict=True)
+        rows = zip(self.census.lines, self.census.splits.tolist(), strict=True)
         return "line,split\n" + "".join(f"{line},{SPLITS[split]}\n" for line, split in rows)
 
 
@@ -67,9 +65,9 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
     limits = TableLimits.of(request.hparams)
     table = read_table(path, [*request.columns.landmarks, *(request.groupby or ())], limits.max_rows + 1)
     kind = request.columns.kind_in(table).of(request.hparams)
-    source = required(table, request.columns.name_of(kind.column), f"Correct --{kind.column}_column.")
     label, grouping, split = _coded_columns(table, request)
     positions = [label, *grouping, *split]
+    sources = kind.positions(table, getattr(request.columns, kind.flag), label, positions)
     # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
     combination_of, codes, combinations = itemgetter(*positions), dict[Any, int](), []
     inputs, coded, lines, group_keys = [], array("q"), array("q"), set()
@@ -80,10 +78,10 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
             group_keys.add(combinations[-1][1 : 1 + len(grouping)])
             if len(group_keys) > limits.max_groups:
                 raise _too_many(table.path, "groups", limits.max_groups)
-        if not (value := cells[source].strip()):
-            raise _empty_cell(table, line, source)
+        if not (value := kind.joined([cells[i].strip() for i in sources])) and not kind.cells_may_be_empty:
+            raise _empty_cell(table, line, sources[0])
         if value == NOT_SCALAR:
-            raise UserError(f"{table.where(line)} has a list or object as its {kind.column}. Give one value.")
+            raise UserError(f"{table.where(line)} has a list or object as an input. Give one value.")
         inputs.append(value)
         coded.append(codes[raw])
         lines.append(line)
@@ -100,8 +98,9 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
     given = np.array([SPLIT_OF[combination[-1]] for combination in combinations])[rows] if split else None
     splits = _completed(table.path, given, groups, labels, request.trial_seed)
     census = Census(classes, names, SPLITS, labels, groups, splits, kind.from_cells(inputs, table.path))
+    census = replace(census, table=path, titles=[table.header[i].strip() for i in sources], lines=lines)
     attributes = [tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys]
-    return Manifest(path, kind, census, np.asarray(lines), _domains(attributes, census), splits is not given)
+    return Manifest(path, kind, census, _domains(attributes, census), splits is not given)
 
 
 def _too_many(path: Path, things: str, limit: int) -> UserError:
@@ -111,13 +110,13 @@ def _too_many(path: Path, things: str, limit: int) -> UserError:
 def _coded_columns(table: Table, request: DataRequest) -> tuple[int, list[int], list[int]]:
     """The positions of the label, of the grouping columns, and of the split if there is one."""
     columns = request.columns
-    label = required(table, columns.name_of("label"), "Name the classes' column with --label_column.")
+    label = table.required(columns.name_of("label"), "Name the classes' column with --label_column.")
     if request.groupby and columns.group_column:
         raise UserError("--groupby and --group_column both name the groups. Keep one.")
     remedy = "Name the groups' columns with --groupby; the label's may be one."
-    grouping = {required(table, name, remedy) for name in request.groupby or [columns.name_of("group")]}
+    grouping = {table.required(name, remedy) for name in request.groupby or [columns.name_of("group")]}
     has_split = columns.split_column or table.column("split") is not None
-    split = [required(table, columns.name_of("split"), "Correct --split_column.")] if has_split else []
+    split = [table.required(columns.name_of("split"), "Correct --split_column.")] if has_split else []
     return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
 
 

@@ -1,5 +1,6 @@
 """The registry entry for a path, with defaults meant to work untuned."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from asgdro_plugin.data.domains.layout import subfolders
@@ -9,7 +10,7 @@ from asgdro_plugin.data.own.manifest import SPLIT_OF
 from asgdro_plugin.data.own.tables import read_table
 from asgdro_plugin.data.spec import DatasetSpec, DomainScoring
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import fixed
+from asgdro_plugin.hparams import Space, fixed
 
 
 def spec_for(path: Path, columns: Columns) -> DatasetSpec:
@@ -18,7 +19,8 @@ def spec_for(path: Path, columns: Columns) -> DatasetSpec:
             columns.kind_in(read_table(path, columns.landmarks)),
             f"{__package__}.loading:load_table",
         )
-        return DatasetSpec(str(path), loader, kind.table_defaults, groupby=(), min_steps=kind.table_min_steps)
+        spec = DatasetSpec(str(path), loader, kind.table_defaults, groupby=(), min_steps=kind.table_min_steps)
+        return replace(spec, revised=kind.revised_defaults)
     domains = subfolders(path)
     if len(domains) < 2 or not all(subfolders(path / domain) for domain in domains):
         odd = next((f"{path / d} has no class folders" for d in domains if not subfolders(path / d)), None)
@@ -31,6 +33,11 @@ def spec_for(path: Path, columns: Columns) -> DatasetSpec:
             f"The folders in {path} ({', '.join(domains)}) are splits, not domains. "
             "List the images in a table with the columns path, label, group and split."
         )
-    space = {name: choice for name, choice in Images.table_defaults.items() if name != "epochs"}
-    loader, space = "asgdro_plugin.data.domains.folders:load_own", space | fixed(batch_size=16)
-    return DatasetSpec(str(path), loader, space, {}, DomainScoring, tuple(domains), steps=1001)
+    loader, space = "asgdro_plugin.data.domains.folders:load_own", _for_domains(Images.table_defaults)
+    spec = DatasetSpec(str(path), loader, space, {}, DomainScoring, tuple(domains), steps=1001)
+    return replace(spec, revised=lambda given: _for_domains(Images.revised_defaults(given)))
+
+
+def _for_domains(space: Space) -> Space:
+    """A run's length is in steps, and its batch is each domain's."""
+    return {name: choice for name, choice in space.items() if name != "epochs"} | fixed(batch_size=16)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from math import log10
 from typing import Any
 
+from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.hparams import fixed, one_of, power_of_ten
 
 FOLDS = "ABCDE"
 RHO_GRID = (0.05, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5)
+NORMALISED = ("resize", "centre_crop", "celebA")
 UNPUBLISHED_RHO = 0.2  # Our choice, the same as everywhere else.
 ONLY_IN_RUN_EXPT = {
     "globalwheat": "detection",
@@ -75,6 +77,7 @@ class Recipe:
             checker="asgdro_plugin.data.wilds.folders:check_dataset",
             groupby=self.authors_groupby or self.groupby,
             folds=FOLDS if self.has_folds else "",
+            revised=own_normalisation if self.preprocessing in NORMALISED else DatasetSpec.revised,
         )
 
 

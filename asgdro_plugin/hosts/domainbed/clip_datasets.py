@@ -3,18 +3,20 @@
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, TensorDataset
 
 from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES
-from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.data.grouped import Source, Task, TensorSource
+from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.wilds.folders import InputPaths
 from asgdro_plugin.data.wilds.loading import class_names_of
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.algorithms.clip import CLIP
-from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.methods.clip.frozen import as_clip_sees
 
 CLASS_NAMES = {"DebugDigits": DIGIT_NAMES, "RotatedMNIST": DIGIT_NAMES, "ColoredMNIST": ("5-9", "0-4")}
 _found_names: list[list[str]] = []  # Unlike a user's, these give way when the dict meets another data set.
@@ -22,8 +24,8 @@ _found_names: list[list[str]] = []  # Unlike a user's, these give way when the d
 
 def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
     names = _class_names(dataset)
-    embedder = CLIP.of(hparams).embedder("cuda" if torch.cuda.is_available() else "cpu")
-    dataset.datasets = [TensorDataset(*_embedded(each, embedder, names)) for each in dataset.datasets]
+    cache = CLIP.of(hparams).embeddings("cuda" if torch.cuda.is_available() else "cpu")
+    dataset.datasets = [TensorDataset(*_embedded(each, cache, names)) for each in dataset.datasets]
     dataset.N_WORKERS = 0  # Nothing is left to decode.
     if names:
         dataset.num_classes = len(names)
@@ -47,12 +49,16 @@ def _is_wilds(environment: Any) -> bool:
     return getattr(getattr(environment, "dataset", None), "dataset_name", None) in RECIPES
 
 
-def _embedded(environment: Any, embedder: Embedder, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+def _embedded(environment: Any, cache: Any, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    source: Source
     if isinstance(environment, TensorDataset):
-        images, labels = environment.tensors
-        return embedder.of_tensors(images), labels
-    paths, targets = _files(environment, names)
-    return embedder.of_files(paths), torch.tensor(targets)
+        source, labels = TensorSource(environment.tensors[0]), environment.tensors[1]
+    else:
+        paths, targets = _files(environment, names)
+        source, labels = Images().sources(paths, "domainbed").plain, torch.tensor(targets)
+    rows = np.arange(len(labels))
+    features = cache.of(as_clip_sees(source, cache.frozen), rows)
+    return torch.cat([features.load(part) for part in np.array_split(rows, -(-len(rows) // 64))]), labels
 
 
 def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]]:

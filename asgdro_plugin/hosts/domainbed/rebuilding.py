@@ -51,7 +51,7 @@ class HostExamples:
 def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None) -> Method:
     """We build the networks that we know, and leave the others to a checkout."""
     hparams, ours = saved.hparams, ALGORITHMS.built_in().get(saved.args["algorithm"])
-    is_hosts_resnet = saved.input_shape[1:] == PRETRAINED_SIZE and not hparams.get("vit")
+    is_hosts_resnet = saved.input_shape[1:] == PRETRAINED_SIZE and not _needs_pretrained(hparams)
     if not ours or ("backbone" in ours.names() and not (hparams.get("backbone") or is_hosts_resnet)):
         algorithm = _hosts_algorithm(saved, checkout)
         return algorithm.method if isinstance(algorithm, Driving) else HostsOwn(task, algorithm)
@@ -71,10 +71,17 @@ def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None
     return method
 
 
+def _needs_pretrained(hparams: dict[str, Any]) -> bool:
+    """Otherwise the file has all that the model needs, and nothing is downloaded."""
+    is_frozen = hparams.get("trainable_blocks") is not None
+    return bool(is_frozen or hparams.get("vit") or hparams.get("backbone_preprocessing"))
+
+
 def _hosts_algorithm(saved: HostModel, checkout: Path | None) -> Any:
     with _host_class("algorithms", saved.args["algorithm"], checkout) as algorithm_class:
-        # The file has the weights, so none need be downloaded, unless the host's network insists.
-        hparams = saved.hparams if saved.hparams.get("vit") else {**saved.hparams, "pretrained": False}
+        hparams = (
+            saved.hparams if _needs_pretrained(saved.hparams) else {**saved.hparams, "pretrained": False}
+        )
         algorithm = algorithm_class(saved.input_shape, saved.num_classes, saved.num_domains, hparams)
         for name, buffer in algorithm.named_buffers(recurse=False):
             if not buffer.numel() and name in saved.weights:  # GroupDRO's q gets its size at the first step.

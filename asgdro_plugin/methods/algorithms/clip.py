@@ -19,7 +19,7 @@ from asgdro_plugin.models.settings import ClipModel, PromptNetwork
 from asgdro_plugin.records.shard_store import Caching
 
 if TYPE_CHECKING:
-    from asgdro_plugin.methods.clip.embeddings import Embedder
+    from asgdro_plugin.methods.features import FeatureCache
     from asgdro_plugin.methods.host import Host
     from asgdro_plugin.methods.method import Method
 
@@ -44,11 +44,14 @@ class OnClip(Algorithm, ClipModel, Caching):
             raise UserError(f"{cls.__name__} cannot train the model of {host}. Use `asgdro train`.")
         super().check_runs_in(host)
 
-    def embedder(self, device: str = "cpu") -> Embedder:
-        from asgdro_plugin.methods.clip.embeddings import Embedder
+    def embeddings(self, device: str = "cpu") -> FeatureCache:
+        from asgdro_plugin.methods.features import FeatureCache
         from asgdro_plugin.models.clip.frozen import FrozenClip
 
-        return Embedder(FrozenClip(self).to(device), self.cache_root(), self.num_workers)
+        clip = FrozenClip(self).to(device)
+        return FeatureCache(
+            clip, clip.embed, self.cache_root() if self.feature_cache else None, self.num_workers
+        )
 
     def class_words(self, task: Task) -> list[str]:
         if kind_of(task) is not Images or task.is_regression:
@@ -79,7 +82,7 @@ class CLIP(OnClip):
         from asgdro_plugin.methods.clip.frozen import ZeroShot
 
         texts = [f"a photo of a {name}" for name in self.class_words(task)]
-        return ZeroShot(task, self, self.embedder(), texts)
+        return ZeroShot(task, self, self.embeddings(), texts)
 
 
 @register_algorithm
@@ -100,7 +103,7 @@ class DPLCLIP(OnClip, PromptNetwork):
 
         opening = "a photo of a " if self.sentence_prompt else ""
         texts = [f"{opening}{name}." for name in self.class_words(task)]
-        return DomainPrompts(task, self, self.embedder(), texts, self)
+        return DomainPrompts(task, self, self.embeddings(), texts, self)
 
     def rebuild(self, task: Task) -> Method:
         """A prediction must not depend on which other examples are passed with it."""

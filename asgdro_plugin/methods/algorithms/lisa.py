@@ -42,6 +42,8 @@ class LISA(Supervised):
     def build(self, task: Task, host: Host | None = None) -> Classifier:
         if task.is_regression:
             raise UserError("LISA pairs examples by class, and this data set has none. Use ASGDRO.")
+        if self.batch_norm == "per_group":
+            raise UserError("LISA mixes groups, so it cannot normalise each by itself. Remove batch_norm.")
         return super().build(task, host)
 
     @classmethod

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import NonNegativeInt
 
 from asgdro_plugin.data.grouped import Inputs, Task
 from asgdro_plugin.data.inputs.images import Augmenting
+from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import option
+from asgdro_plugin.hparams import Space, draw, fixed, option
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.registry import register_algorithm
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.methods.stepping import Perturbing, Reweighting
 from asgdro_plugin.models.settings import Network
+from asgdro_plugin.records.shard_store import Caching
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,7 +30,10 @@ if TYPE_CHECKING:
 _AVERAGING = ("weight_average", [True])
 
 
-class Supervised(Algorithm, Network, Augmenting):
+class Supervised(Algorithm, Network, Augmenting, Caching):
+    batch_norm: Literal["joint", "per_group"] | None = option(
+        None, "Which examples batch norm sees together", is_tuned=False
+    )
     compile: bool = option(False, "Trains through `torch.compile`")
     weight_average: bool = option(False, "Scores an average of the weights", known_as=["swa"], is_tuned=False)
     weight_average_start: NonNegativeInt = option(0, "The steps that it leaves out first", only_if=_AVERAGING)
@@ -34,13 +41,24 @@ class Supervised(Algorithm, Network, Augmenting):
         None, "Makes it an exponential average", gt=0, lt=1, known_as=["ema"], only_if=_AVERAGING
     )
 
+    @classmethod
+    def revised(cls, dataset: DatasetSpec, given: Mapping[str, Any]) -> Space:
+        space = dict(dataset.revised(given))
+        values = draw({**dataset.space, **space}, 0, 0) | dict(given)
+        if "trainable_blocks" in values:  # Augmentation would keep a frozen part out of the cache.
+            space |= fixed(data_augmentation=values["trainable_blocks"] is None)
+        may_have_batch_norm = "backbone" in given or values.get("backbone") != "small_cnn"
+        if dataset.environments and issubclass(cls, Reweighting) and may_have_batch_norm:
+            space |= fixed(batch_norm="joint")
+        return space
+
     def build(self, task: Task, host: Host | None = None) -> Classifier:
         from asgdro_plugin.methods.averaging import WeightAverage
         from asgdro_plugin.methods.classifier import Classifier
         from asgdro_plugin.methods.host import Host
 
         host = host or Host()
-        method = Classifier(task, self, host, host.network(task, self), self, compiles=self.compile)
+        method = Classifier(task, self, host, host.network(task, self), self)
         if self.weight_average:
             method.weight_average = WeightAverage(
                 method.network, self.weight_average_start, self.weight_average_decay
@@ -48,10 +66,10 @@ class Supervised(Algorithm, Network, Augmenting):
         return method
 
     def rebuild(self, task: Task) -> Classifier:
-        try:  # The checkpoint has the backbone's weights, so they need no download.
-            return self.model_copy(update={"pretrained": False}).build(task)
-        except UserError:
-            return self.build(task)
+        if self.trainable_blocks is None and not self.backbone_preprocessing:
+            with suppress(UserError):  # The checkpoint has the backbone's weights, so they need no download.
+                return self.model_copy(update={"pretrained": False}).build(task)
+        return self.build(task)
 
     def schedule(self, usual: Schedule) -> Schedule:
         if self.weight_average and self.weight_average_start >= usual.steps:

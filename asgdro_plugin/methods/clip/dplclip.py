@@ -4,6 +4,8 @@ An MLP turns a domain's image embeddings into prompt tokens, averaged over its e
 A logit is CLIP's scale times the cosine of an image's embedding and a class's prompt for that domain.
 """
 
+from typing import cast
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,27 +14,31 @@ from torch import Tensor
 from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Task
 from asgdro_plugin.errors import warn_once
-from asgdro_plugin.methods.clip.embeddings import Embedder
 from asgdro_plugin.methods.clip.frozen import OnEmbeddings
+from asgdro_plugin.methods.features import FeatureCache
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import EVALUATION_BATCH, Trained
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.clip.domain_tokens import DomainTokens
+from asgdro_plugin.models.clip.frozen import FrozenClip
 from asgdro_plugin.models.clip.packed_text import PackedPrompts
 from asgdro_plugin.models.settings import PromptNetwork
+
+ROWS_AT_ONCE = 256
 
 
 class DomainPrompts(OnEmbeddings, Trained):
     network: DomainTokens
 
     def __init__(
-        self, task: Task, settings: Stepping, embedder: Embedder, texts: list[str], options: PromptNetwork
+        self, task: Task, settings: Stepping, cache: FeatureCache, texts: list[str], options: PromptNetwork
     ) -> None:
-        clip, tower = embedder.clip, embedder.clip.text_tower
+        clip = cast(FrozenClip, cache.frozen)
+        tower = clip.text_tower
         network = DomainTokens(clip.embedding_size, tower.token_embedding.embedding_dim, options)
         # CLIP comes first, so that a checkpoint for other weights is refused before any of it is loaded.
         super().__init__(task, settings, Host(), network, clip=clip)
-        self.embedder, self._options = embedder, options
+        self.cache, self._options = cache, options
         self.prompts = PackedPrompts(clip.tokenizer, texts, options.num_domain_tokens, tower.context_length)
         self.evaluation_batch = EVALUATION_BATCH  # Predictions may depend on it, so micro_batch must not.
         self._domain_of = torch.tensor(task.domains)
@@ -40,8 +46,11 @@ class DomainPrompts(OnEmbeddings, Trained):
 
     def prepare(self, data: GroupedData) -> GroupedData:
         data = super().prepare(data)
-        table = data.train.source.inputs  # type: ignore[attr-defined]
-        self.network.know_training_data(table, torch.from_numpy(data.train.rows))
+        source, parts = (
+            data.train.source,
+            np.array_split(data.train.rows, -(-len(data.train) // ROWS_AT_ONCE)),
+        )
+        self.network.know_training_data(lambda: map(source.load, parts))
         return data
 
     def forward(self, inputs: Inputs) -> Tensor:

@@ -1,17 +1,16 @@
 """Methods on a frozen CLIP. They see embeddings in training, and pictures otherwise."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Task, TensorSource
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Task
 from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.clip.embeddings import Embedder
+from asgdro_plugin.methods.features import FeatureCache
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.clip.frozen import FrozenClip
@@ -20,29 +19,17 @@ from asgdro_plugin.models.clip.packed_text import PackedPrompts
 
 class OnEmbeddings(Method):
     clip: FrozenClip
-    embedder: Embedder
+    cache: FeatureCache
 
     def prepare(self, data: GroupedData) -> GroupedData:
         """The same splits over embeddings. The data set's own transforms and augmentation play no part."""
-        used = np.unique(np.concatenate([split.rows for split in (data.train, *data.evaluation.values())]))
-        pictures = data.train.source
-        if isinstance(pictures, ImageFiles):
-            found = self.embedder.of_files([pictures.paths[row] for row in used.tolist()], pictures.decoder)
-        elif isinstance(pictures, TensorSource):
-            found = self.embedder.of_tensors(pictures.load(used))
-        else:
-            raise UserError("CLIP's methods need a data set of pictures. Use ASGDRO.")
-        table = found
-        if len(used) <= used[-1]:  # Rows keep their numbers, by which WILDS scores them.
-            table = torch.zeros(int(used[-1]) + 1, found.shape[1])
-            table[used] = found
-        evaluation = {name: replace(s, source=TensorSource(table)) for name, s in data.evaluation.items()}
-        return replace(data, train=replace(data.train, source=TensorSource(table)), evaluation=evaluation)
+        pictures = self.reading(data.train.source)
+        evaluation = {name: replace(split, source=pictures) for name, split in data.evaluation.items()}
+        data = replace(data, train=replace(data.train, source=pictures), evaluation=evaluation)
+        return self.cache.over(data, lambda features: features)
 
     def reading(self, source: Source) -> Source:
-        if isinstance(source, ImageFiles):
-            return replace(source, transform=self.clip.preprocess, opener=None)
-        return _Preprocessed(source, self.clip)
+        return as_clip_sees(source, self.clip)
 
     def frozen_part(self, inputs: Inputs) -> Tensor:
         return self.clip.embed(inputs)
@@ -54,9 +41,9 @@ class OnEmbeddings(Method):
 class ZeroShot(OnEmbeddings):
     """It compares each image with one fixed prompt a class."""
 
-    def __init__(self, task: Task, settings: Stepping, embedder: Embedder, texts: list[str]) -> None:
+    def __init__(self, task: Task, settings: Stepping, cache: FeatureCache, texts: list[str]) -> None:
         super().__init__(task, settings)
-        self.clip, self.embedder = embedder.clip, embedder
+        self.clip, self.cache = cast(FrozenClip, cache.frozen), cache
         tower = self.clip.text_tower
         prompts = PackedPrompts(self.clip.tokenizer, texts, 0, tower.context_length)
         no_tokens = torch.zeros(1, 0, tower.token_embedding.embedding_dim)
@@ -78,10 +65,19 @@ class _FromPictures(nn.Module):
         return self._logits(self.visual(images))
 
 
+def as_clip_sees(source: Source, clip: FrozenClip) -> Source:
+    if isinstance(source, ImageFiles):
+        return ImageFiles(source.paths, clip.preprocess, source.decoder, recipe=f"{source.decoder.as_viewer}")
+    return _Preprocessed(source, clip)
+
+
 @dataclass(frozen=True)
 class _Preprocessed:
     pictures: Source
     clip: FrozenClip
 
     def load(self, rows: Rows) -> Tensor:
-        return self.clip.preprocess_tensors(self.pictures.load(rows))
+        images = self.pictures.load(rows)
+        if images.ndim != 4 or images.shape[1] > 3:
+            raise UserError(f"CLIP needs pictures, but the inputs have shape {tuple(images.shape[1:])}.")
+        return self.clip.preprocess_tensors(images)

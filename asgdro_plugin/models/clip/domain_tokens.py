@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from asgdro_plugin.models.settings import PromptNetwork
 
 BATCHES_REMEMBERED = 200
-ROWS_AT_ONCE = 8192
 
 
 class DomainTokens(nn.Module):
@@ -31,7 +30,7 @@ class DomainTokens(nn.Module):
                 nn.init.constant_(layer.bias, 0.01)
         self._dropout = hparams.mlp_dropout
         self.register_buffer("train_mean", torch.zeros(self._shape))
-        self._training_data: list[Tensor] = []
+        self._training_data: Callable[[], Iterable[Tensor]] | None = None
         self._recent: deque[Tensor] = deque(maxlen=BATCHES_REMEMBERED)
         self._mean_is_stale = False
 
@@ -46,8 +45,8 @@ class DomainTokens(nn.Module):
             embeddings = F.relu(F.dropout(layer(embeddings), self._dropout, drops))
         return embeddings
 
-    def know_training_data(self, embeddings: Tensor, rows: Tensor) -> None:
-        self._training_data = [embeddings, rows]
+    def know_training_data(self, batches: Callable[[], Iterable[Tensor]]) -> None:
+        self._training_data = batches
         self._mean_is_stale = True
 
     def trained_on(self, embeddings: Tensor) -> None:
@@ -59,10 +58,7 @@ class DomainTokens(nn.Module):
     @torch.no_grad()
     def mean_of_training_data(self) -> Tensor:
         if self._mean_is_stale:
-            batches: Iterable[Tensor] = self._recent
-            if self._training_data:
-                embeddings, rows = self._training_data
-                batches = (embeddings[part] for part in rows.split(ROWS_AT_ONCE))
+            batches = self._training_data() if self._training_data else self._recent
             sums = [(self._features(b.to(self.train_mean), False).sum(0), len(b)) for b in batches]
             mean = torch.stack([total for total, _ in sums]).sum(0) / sum(count for _, count in sums)
             self.train_mean.copy_(self.output(mean).view(self._shape))

@@ -15,28 +15,26 @@ from torchvision.transforms import functional as image_ops
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.clip.loading import PREPROCESSING, load_open_clip
+from asgdro_plugin.models.frozen import Frozen
 from asgdro_plugin.models.settings import ClipModel
 
 
-class FrozenClip(nn.Module):
-    """Its state is only ``identity``, a hash of the weights and how they are used, which loading verifies."""
-
-    identity: Tensor
-    model: Any
+class FrozenClip(Frozen):
+    needs_tokens = False
 
     def __init__(self, hparams: ClipModel) -> None:
-        super().__init__()
-        model, self.tokenizer, config = load_open_clip(hparams)
-        vars(self)["model"] = model  # Not a submodule, so it stays in eval mode and out of state_dict.
-        self.name = hparams.clip_backbone
+        model, tokenizer, config = load_open_clip(hparams)
+        pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
+        refusal = (
+            "This checkpoint was trained with other CLIP weights, activation or preprocessing than "
+            f"{hparams.clip_backbone!r} has here. "
+            "Use the clip_backbone, pretrained and clip_quick_gelu that it was trained with."
+        )
+        description = json.dumps([config["vision_cfg"], vars(pixels)], sort_keys=True)
+        super().__init__(model, _digest(model, pixels), description, refusal)
+        self.tokenizer, self._pixels = tokenizer, pixels
         self.embedding_size: int = config["embed_dim"]
-        self._pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
-        self.preprocess: Callable[[Image.Image], Tensor] = image_transform_v2(self._pixels, is_train=False)
-        digest = _digest(model, self._pixels)
-        self.register_buffer("identity", torch.tensor(list(digest), dtype=torch.uint8))
-        encoder = json.dumps([digest.hex(), config["vision_cfg"], vars(self._pixels)], sort_keys=True)
-        self.encoder_key = hashlib.sha256(encoder.encode()).hexdigest()[:32]
-        """Changes with anything that changes an image's embedding."""
+        self.preprocess: Callable[[Image.Image], Tensor] = image_transform_v2(pixels, is_train=False)
 
     @property
     def text_tower(self) -> Any:
@@ -90,22 +88,6 @@ class FrozenClip(nn.Module):
         resized = image_ops.resize(images, min(size), image_ops.InterpolationMode.BICUBIC, antialias=True)
         cropped: Tensor = image_ops.center_crop(resized, size)
         return cropped
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenClip":
-        self.model._apply(fn)
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        state, prefix, *_ = arguments
-        saved = state.get(f"{prefix}identity")
-        if saved is not None and not torch.equal(saved.cpu(), self.identity.cpu()):
-            raise UserError(
-                "This checkpoint was trained with other CLIP weights, activation or preprocessing than "
-                f"{self.name!r} has here. "
-                "Use the clip_backbone, pretrained and clip_quick_gelu that it was trained with."
-            )
-        super()._load_from_state_dict(*arguments)
 
 
 def _digest(model: nn.Module, pixels: Any) -> bytes:

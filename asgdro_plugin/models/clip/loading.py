@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
-import torch
 
 from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights
+from asgdro_plugin.models.frozen import same_in_every_job
 from asgdro_plugin.models.settings import ClipModel
 
 CONFIG_FILE = "open_clip_config.json"
@@ -140,9 +140,7 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     fetches = hparams.pretrained and source.file is None
     logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.
     try:
-        # Random weights are the same in every job, so that they can share a cache and checkpoints.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with same_in_every_job():
             model = open_clip.create_model(
                 source.architecture,
                 source.tag if fetches else None,

@@ -121,13 +121,13 @@ def _group_accuracies(
 
 
 def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
-    scored = (run for run in runs if run.args["algorithm"] in colours and len(run.args["test_envs"]) <= 1)
+    scored = (run for run in runs if run.title in colours and len(run.args["test_envs"]) <= 1)
     tried = [run for run in scored if run.reads("rho")]
     if not tried:
         return
     axes = _axes("Sensitivity to rho", "rho", "best validation score")
     values = sorted({run.hparams["rho"] for run in tried})
-    for algorithm, own in grouped(tried, lambda run: str(run.args["algorithm"])).items():
+    for algorithm, own in grouped(tried, lambda run: run.title).items():
         best = [(values.index(r.hparams["rho"]), np.nanmax([-np.inf, *_validation_curve(r)])) for r in own]
         means = sorted((x, np.mean([y for _, y in same])) for x, same in grouped(best, itemgetter(0)).items())
         axes.plot(*zip(*best, strict=True), ".", color=colours[algorithm], alpha=0.35)

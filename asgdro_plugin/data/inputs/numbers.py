@@ -1,0 +1,69 @@
+"""Numbers as tables write them: with a decimal point or a decimal comma, and with gaps."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asgdro_plugin.errors import UserError
+
+GAPS = {"", "na", "n/a", "nan", "null", "none", "?", "-", "#n/a"}
+_POWER = r"([eE][+-]?\d+)?"
+_WITH_POINT = re.compile(
+    rf"[+-]?((\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d+)?){_POWER}|inf(inity)?)", re.I | re.A
+)
+_WITH_COMMA = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?{_POWER}|inf(inity)?)", re.I | re.A)
+
+
+def _bare(cell: str) -> str:
+    """Without the spaces that group digits, and with an ASCII minus."""
+    return re.sub(r"(?<=\d)[ \xa0\u202f](?=\d{3}(\D|$))", "", cell).replace("\N{MINUS SIGN}", "-")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_WITH_POINT.fullmatch(cell := _bare(cell)) or _WITH_COMMA.fullmatch(cell))
+
+
+def filled(cells: Collection[str]) -> set[str]:
+    return {cell for cell in set(cells) if cell.lower() not in GAPS}
+
+
+def read_numbers(
+    columns: Mapping[str, Sequence[str]], where: Callable[[int], str]
+) -> list[NDArray[np.float64]]:
+    """NaN for a gap. One table has one decimal mark, which any cell that allows only one reading settles."""
+    values = {name: {cell: _bare(cell) for cell in filled(cells)} for name, cells in columns.items()}
+
+    def first(test: Callable[[str], object]) -> str | None:
+        for name, own in values.items():
+            if found := {cell for cell, bare in own.items() if test(bare)}:
+                row = next(row for row, cell in enumerate(columns[name]) if cell in found)
+                return f"{where(row)} has {columns[name][row][:40]!r} as its {name}"
+        return None
+
+    if odd := first(lambda cell: not is_number(cell)):
+        raise UserError(
+            f"{odd}, which is a column of numbers. Write a plain number, or leave the cell empty."
+        )
+    comma = first(lambda cell: not _WITH_POINT.fullmatch(cell))
+    point = first(lambda cell: not _WITH_COMMA.fullmatch(cell))
+    if comma and point:
+        raise UserError(f"{comma}, with a decimal comma, but {point}. Use one decimal mark throughout.")
+    if not (comma or point) and (unclear := first(lambda cell: "," in cell)):
+        raise UserError(
+            f"{unclear}. Its comma may mark decimals or thousands. Write plain numbers, with a point."
+        )
+
+    def number(cell: str) -> float:
+        return float(cell.replace(".", "").replace(",", ".") if comma else cell.replace(",", ""))
+
+    if endless := first(lambda cell: not abs(number(cell)) < np.finfo(np.float32).max):
+        raise UserError(
+            f"{endless}, which is infinite or too large. Write a finite number, or leave the cell empty."
+        )
+    tables = ({cell: number(bare) for cell, bare in own.items()} for own in values.values())
+    return [
+        np.array([table.get(cell, np.nan) for cell in columns[name]])
+        for name, table in zip(values, tables, strict=True)
+    ]

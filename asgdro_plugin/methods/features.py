@@ -1,0 +1,189 @@
+"""The feature cache: a frozen part's outputs, computed once for each (weights, preprocessing, content)."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.filesize import decimal
+from torch import Tensor
+
+from asgdro_plugin import progress
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split
+from asgdro_plugin.data.inputs.images import ImageFiles
+from asgdro_plugin.data.loading import InOrder, load_batches, to_device
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.frozen import FEATURES, Frozen
+from asgdro_plugin.records.digests import digest, file_digests, stamp_of
+from asgdro_plugin.records.shard_store import ShardStore
+
+log = logging.getLogger(__name__)
+BATCH_SIZE = 32
+SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
+MOST_BYTES_BETWEEN_WRITES = 2**26
+MASK = "attention_mask"
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    frozen: Frozen
+    encode: Callable[[Inputs], Tensor]
+    root: Path | None
+    """None stores nothing."""
+    workers: int | None = None
+    by_token: bool = False
+    """Whether there is a row of features for each token of a text."""
+
+    def over(self, data: GroupedData, wrap: Callable[["Features"], Source]) -> GroupedData:
+        """The same splits over features, except those whose inputs are randomly augmented."""
+        splits = [data.train, *data.evaluation.values()]
+        sources = {id(s.source): s.source for s in splits if not getattr(s.source, "is_random", False)}
+        rows = {
+            key: np.unique(np.concatenate([s.rows for s in splits if id(s.source) == key])) for key in sources
+        }
+        made = {key: wrap(self.of(source, rows[key])) for key, source in sources.items()}
+        train, *others = (replace(split, source=made.get(id(split.source), split.source)) for split in splits)
+        return replace(data, train=train, evaluation=dict(zip(data.evaluation, others, strict=True)))
+
+    def of(self, source: Source, rows: Rows) -> "Features":
+        features = Features(self, source, rows)
+        features.fill()
+        return features
+
+
+class Features:
+    """A source of features. Any that the store lacks, even in mid-run, are computed when asked for."""
+
+    loads_in_process = True
+
+    def __init__(self, cache: FeatureCache, source: Source, rows: Rows) -> None:
+        self._cache, self.source = cache, source
+        self._keys: dict[int, bytes] = {}
+        self._store = None
+        first = source.load(rows[:1])
+        self._shape = (-1, *self._encoded(first)[0].shape[1:])  # An entry's first axis may count tokens.
+        if cache.root:
+            precision = next(cache.frozen.model.parameters()).dtype
+            recipe = repr([cache.frozen.encoder_key, precision, getattr(source, "recipe", None)])
+            self._store = ShardStore(cache.root / "features" / digest(recipe.encode()).hex())
+            self._stamps, self._sizes = dict[int, bytes](), dict[int, int]()
+            self._keys = dict(zip(rows.tolist(), self._digests(rows, cache.root), strict=True))
+
+    def _digests(self, rows: Rows, root: Path) -> list[bytes]:
+        if isinstance(self.source, ImageFiles):
+            paths = [self.source.paths[row] for row in rows.tolist()]
+            digests = file_digests(paths, root)
+            self._stamps = dict(zip(rows.tolist(), map(stamp_of, paths), strict=True))
+            return digests
+        digests = []
+        for part in np.array_split(rows, -(-len(rows) // BATCH_SIZE)):
+            for row, example in zip(
+                part.tolist(),
+                _examples(getattr(self.source, "pictures", self.source).load(part)),
+                strict=True,
+            ):
+                digests.append(digest(f"{example.shape}{example.dtype}".encode() + example.numpy().tobytes()))
+                self._sizes[row] = len(example)
+        return digests
+
+    def fill(self) -> None:
+        row_of = {key: row for row, key in self._keys.items()}
+        if self._store and self._store.missing(row_of):
+            with self._store.filling():
+                # Texts of like length need little padding.
+                rows = sorted((row_of[key] for key in self._store.missing(row_of)), key=self._size_of)
+                if rows:
+                    self._fill(self._store, rows)
+
+    def _size_of(self, row: int) -> int:
+        return self._sizes.get(row, 1)
+
+    def _fill(self, store: ShardStore, rows: list[int]) -> None:
+        each = self._encoded(self.source.load(np.array(rows[:1])))[0].nbytes
+        needed = (
+            each * sum(map(self._size_of, rows)) // self._size_of(rows[0])
+            if self._cache.by_token
+            else each * len(rows)
+        )
+        log.info(
+            "Caching the features of %s examples: %s in %s.", f"{len(rows):,}", decimal(needed), store.folder
+        )
+        if needed > store.free_bytes():
+            raise UserError(
+                f"The cache needs {decimal(needed)}, but its disk has {decimal(store.free_bytes())} free. "
+                'Run `asgdro cache --clear`, give another --cache_dir, or set "feature_cache": false.'
+            )
+        split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
+        order, device = InOrder(len(rows), BATCH_SIZE), self._cache.frozen.identity.device
+        batches = load_batches(
+            split, order, order.numbers, seed=0, workers=self._cache.workers, device=device
+        )
+        unsaved, saved_at = dict[bytes, bytes](), time.monotonic()
+        with progress.task("Computing features", len(rows)) as advance:
+            try:
+                for batch in batches:
+                    unsaved |= self._entries(batch.groups.tolist(), self._encoded(batch.inputs))
+                    advance(len(batch.groups))
+                    is_late = time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES
+                    if is_late or sum(map(len, unsaved.values())) > MOST_BYTES_BETWEEN_WRITES:
+                        has_room, unsaved, saved_at = store.write(unsaved), {}, time.monotonic()
+                        if not has_room:
+                            break
+            finally:
+                store.write(unsaved)
+                batches.close()
+
+    def _entries(self, rows: Sequence[int], features: Sequence[Tensor]) -> dict[bytes, bytes]:
+        for row in rows if isinstance(self.source, ImageFiles) else ():
+            if stamp_of(path := self.source.paths[row]) != self._stamps[row]:  # type: ignore[attr-defined]
+                raise UserError(f"{path} changed while it was being read. Run the command again.")
+        return {self._keys[row]: each.numpy().tobytes() for row, each in zip(rows, features, strict=True)}
+
+    def _encoded(self, inputs: Inputs) -> list[Tensor]:
+        # TF32 would make an entry depend on the GPU that filled it.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            outputs = self._cache.encode(to_device(inputs, self._cache.frozen.identity.device)).float().cpu()
+        return list(outputs) if not self._cache.by_token else _unpadded(outputs, inputs[MASK])
+
+    def load(self, rows: Rows) -> Tensor:
+        """With a row for each token, they come end to end."""
+        stored = [self._store and self._store.get(self._keys[row]) for row in rows.tolist()]
+        if lacking := [place for place, content in enumerate(stored) if not content]:
+            features = self._encoded(self.source.load(rows[lacking]))
+            if self._store:
+                self._store.write(self._entries(rows[lacking].tolist(), features))
+            for place, each in zip(lacking, features, strict=True):
+                stored[place] = each.numpy().tobytes()
+        flat = torch.frombuffer(bytearray().join(stored), dtype=torch.float32)  # type: ignore[arg-type]
+        return flat.view(self._shape) if self._cache.by_token else flat.view(len(rows), *self._shape)
+
+
+@dataclass(frozen=True)
+class Named:
+    """Features as a ``PartlyFrozen`` takes them."""
+
+    features: Features
+    by_token: bool
+    loads_in_process = True
+
+    def load(self, rows: Rows) -> Inputs:
+        found = self.features.load(rows)
+        if not self.by_token:
+            return {FEATURES: found}
+        tokens = self.features.source.load(rows)
+        padded = found.new_zeros(*tokens[MASK].shape, found.shape[-1])
+        padded[tokens[MASK].bool()] = found
+        return {**tokens, FEATURES: padded}
+
+
+def _unpadded(batch: Tensor, mask: Tensor) -> list[Tensor]:
+    return [example[seen] for example, seen in zip(batch, mask.bool().cpu(), strict=True)]
+
+
+def _examples(inputs: Inputs) -> list[Tensor]:
+    if not isinstance(inputs, Mapping):
+        return list(inputs)
+    return _unpadded(torch.stack([inputs[name] for name in sorted(inputs)], dim=-1), inputs[MASK])
