@@ -30,7 +30,12 @@ IMAGES, ROUNDS, SIZES = 192, 3, (1_000, 10_000)
 def filling(paths, scratch):
     device, source = pick_device(), Images().sources(paths).plain
     algorithm = ERM(backbone=ENCODER, trainable_blocks=0, backbone_preprocessing=True)
-    frozen = algorithm.build(Task((3, 224, 224), ("a", "b"), ("g",), None)).to(device).network[0].network
+    frozen = (
+        algorithm.build(Task((3, 224, 224), ("a", "b"), ("g",), None, preprocessing="own"))
+        .to(device)
+        .network[0]
+        .network
+    )
 
     @torch.inference_mode()
     def bare(_):
@@ -79,9 +84,8 @@ def growth(size, scratch):
     assert not status
     cached = sum(file.stat().st_size for file in scratch.rglob("*.shard"))
     peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(
-        f"{size:,} images: {time.perf_counter() - started:.1f} s, cache {cached / 1e6:.0f} MB, peak {peak:.0f} MB"
-    )
+    seconds = time.perf_counter() - started
+    print(f"{size:,} images: {seconds:.1f} s, cache {cached / 1e6:.0f} MB, peak {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def wilds_data(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path_factory, monkeypatch):
-    """Each test has an empty embedding cache, and none touches the user's."""
+    """Each test has an empty feature cache, and none touches the user's."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("ASGDRO_CACHE_DIR", str(folder))
     return folder

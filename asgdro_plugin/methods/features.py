@@ -63,8 +63,9 @@ class Features:
         self._cache, self.source = cache, source
         self._keys: dict[int, bytes] = {}
         self._store = None
-        first = source.load(rows[:1])
-        self._shape = (-1, *self._encoded(first)[0].shape[1:])  # An entry's first axis may count tokens.
+        (sample,) = self._encoded(source.load(rows[:1]))
+        self._shape = (-1, *sample.shape[1:])  # An entry's first axis may count tokens.
+        self._unit_bytes = (sample[0] if cache.by_token else sample).nbytes
         if cache.root:
             precision = next(cache.frozen.model.parameters()).dtype
             recipe = repr([cache.frozen.encoder_key, precision, getattr(source, "recipe", None)])
@@ -102,12 +103,7 @@ class Features:
         return self._sizes.get(row, 1)
 
     def _fill(self, store: ShardStore, rows: list[int]) -> None:
-        each = self._encoded(self.source.load(np.array(rows[:1])))[0].nbytes
-        needed = (
-            each * sum(map(self._size_of, rows)) // self._size_of(rows[0])
-            if self._cache.by_token
-            else each * len(rows)
-        )
+        needed = self._unit_bytes * (sum(map(self._size_of, rows)) if self._cache.by_token else len(rows))
         log.info(
             "Caching the features of %s examples: %s in %s.", f"{len(rows):,}", decimal(needed), store.folder
         )

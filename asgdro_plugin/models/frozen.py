@@ -59,7 +59,8 @@ class PartlyFrozen(Frozen):
 
     def __init__(self, model: nn.Module, name: str, blocks: int, probe: Any, carrier: Any) -> None:
         """``probe`` is a batch of two inputs. ``carrier`` is one other image, or as many other texts."""
-        cut, later = last_blocks(model.eval(), blocks, probe, carrier) if blocks else (None, [])
+        model.eval()  # On its own line, since DomainBed's networks return None from it.
+        cut, later = last_blocks(model, blocks, probe, carrier) if blocks else (None, [])
         trained = nn.ModuleDict({part.replace(".", "/"): model.get_submodule(part) for part in later})
         moving = {id(tensor) for tensor in trained.state_dict(keep_vars=True).values()}
         fixed = [tensor for tensor in model.state_dict(keep_vars=True).values() if id(tensor) not in moving]
@@ -73,7 +74,7 @@ class PartlyFrozen(Frozen):
         )
         description = repr([model, later, hooks, configs])
         super().__init__(model, hashlib.sha256(b"".join(digests)).digest(), description, refusal)
-        model.eval().requires_grad_(False)
+        model.requires_grad_(False)
         self.trained, self.name, self.blocks = trained.requires_grad_(True), name, blocks
         self._cut, self._carrier = cut, carrier
         self.needs_tokens = bool(cut) and isinstance(probe, Mapping)

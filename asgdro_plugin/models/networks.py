@@ -43,10 +43,10 @@ def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer
     shape, name = seen_shape(input_shape, hparams), backbone_name(hparams)
     with nullcontext() if hparams.trainable_blocks is None else same_in_every_job():
         backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
+    own = None
     if hparams.backbone_preprocessing:
-        backbone.register_forward_pre_hook(
-            OwnPreprocessing.of(backbone, shape, pretrained=hparams.pretrained)
-        )
+        own = OwnPreprocessing.of(backbone, shape, pretrained=hparams.pretrained)
+        backbone.register_forward_pre_hook(own)
     if hparams.image_size:
         backbone.register_forward_pre_hook(ResizeInput(hparams.image_size), prepend=True)
     try:
@@ -59,7 +59,10 @@ def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer
         ) from error
     if hparams.trainable_blocks is not None:
         backbone = frozen_for_images(backbone, name, hparams.trainable_blocks, shape)
-    return Featurizer(backbone, n_outputs, hparams)
+    featurizer = Featurizer(backbone, n_outputs, hparams)
+    if own:
+        own.store_in(featurizer, is_frozen=hparams.trainable_blocks is not None)
+    return featurizer
 
 
 def frozen_for_images(backbone: nn.Module, name: str, blocks: int, shape: Sequence[int]) -> PartlyFrozen:

@@ -97,16 +97,13 @@ def load_runs(root: Path) -> tuple[list[Run], list[RunFolder]]:
 
 def _marked(runs: list[Run]) -> Iterator[Run]:
     """Runs on older defaults get a row of their own, where there are also some on today's."""
-    revised = {
-        (r.args["dataset"], r.args["algorithm"]) for r in runs if r.hparams.get("defaults_version", 1) > 1
-    }
+    revised = [run for run in runs if run.hparams.get("defaults_version", 1) > 1]
+    rows = {(run.args["dataset"], run.title) for run in revised}
+    with_new_models = {run.args["dataset"] for run in revised if "backbone_preprocessing" in run.hparams}
     for run in runs:
-        is_older = run.hparams.get("defaults_version", 1) == 1
-        yield (
-            replace(run, remark=" (defaults 1)")
-            if is_older and (run.args["dataset"], run.title) in revised
-            else run
-        )
+        dataset, is_older = run.args["dataset"], run.hparams.get("defaults_version", 1) == 1
+        differs = (dataset, run.title) in rows or (dataset in with_new_models and "backbone" in run.hparams)
+        yield replace(run, remark=" (defaults 1)") if is_older and differs else run
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

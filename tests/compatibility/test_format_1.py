@@ -5,8 +5,11 @@ import shutil
 
 import pytest
 
+from asgdro_plugin.methods.algorithms.supervised import Supervised
+from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import plan
 from tests.compatibility.seeded_runs import CASES, records_of, write_fixed_clip
-from tests.support import FIXTURES, contents, load_data, read_records
+from tests.support import FIXTURES, contents, load_data, read_records, write_domains
 
 STORED = FIXTURES / "format_1"
 ONE_EXAMPLE = 0.011  # Of the smallest group or split that is scored. Rounding may tip it.
@@ -46,3 +49,34 @@ def test_a_table_has_the_fingerprint_that_its_stored_runs_hold(tmp_path):
     rows = "".join(f'"süd {i}\r\n, x",{i % 2},{i // 10}\r\n' for i in range(20))
     (tmp_path / "a.csv").write_bytes(f"text,label,group\r\n{rows}".encode("cp1252"))
     assert load_data(str(tmp_path / "a.csv")).fingerprint() == "12 training examples, hash 39cc06ab4706"
+
+
+def test_a_stored_sweep_keeps_its_defaults_and_its_own_rows(asgdro, tiny_pacs, tmp_path):
+    flags = ["--datasets", "PACS", "--algorithms", "GroupDRO", "--data_dir", tiny_pacs, "--test_envs", 0]
+    flags += ["--n_hparams", 1, "--n_trials", 1, "--steps", 2]
+    flags += ["--hparams", '{"backbone": "small_cnn", "image_size": 2, "num_workers": 0}']
+    old, new = tmp_path / "runs" / "old", tmp_path / "runs" / "new"
+    name = "PACS_GroupDRO_test0_16d1faca22_draw0_trial0"
+    old.mkdir(parents=True)
+    (old / ".jobs").write_text(f"{name}\n")  # All that a sweep holds before its first job starts.
+    for folder, batch_norm in [(old, None), (new, "joint")]:
+        asgdro("sweep", "launch", *flags, "--output_dir", folder)
+        (run,) = folder.glob("PACS*")
+        assert read_records(run)[0]["hparams"].get("batch_norm") == batch_norm
+    assert (old / name / "done").exists()
+    rows = json.loads(asgdro("report", tmp_path / "runs", "--format", "json").out)
+    assert {(row["algorithm"], row["trials"]) for row in rows if row["trials"]} == {
+        ("GroupDRO", 1),
+        ("GroupDRO (defaults 1)", 1),
+    }
+
+
+def test_a_stored_run_resumes_on_its_defaults(tmp_path, monkeypatch):
+    """Its record has no version, and it trained all of a ResNet where a new run trains a head."""
+    write_domains(tmp_path / "photos", ["day", "night"])
+    job = Job(dataset=str(tmp_path / "photos"), output_dir=tmp_path / "run")
+    with monkeypatch.context() as released:
+        released.setattr(Supervised, "revised", classmethod(lambda *_: {}))
+        begun = plan(job)
+    assert (begun.algorithm.backbone, plan(job).algorithm.trainable_blocks) == ("resnet18.a1_in1k", 0)
+    assert plan(job).with_defaults_of(begun.identity).algorithm == begun.algorithm

@@ -11,10 +11,13 @@ def rate_near(rate: float) -> dict[str, Choice]:
     return {"lr": power_of_ten(rate, log10(rate) - 1, log10(rate) + 0.5)}
 
 
+HEAD = rate_near(1e-3) | fixed(optimizer="adamw", weight_decay=0.01)
+
+
 def on_encoder(encoder: str, given: Mapping[str, Any]) -> Space | None:
     """None where everything trains, as a backbone that the user names does."""
     blocks = given.get("trainable_blocks", None if "backbone" in given else 0)
     if blocks is None:
         return None
     space = fixed(backbone=encoder, trainable_blocks=blocks, scheduler="cosine", warmup_steps=10)
-    return space | (rate_near(1e-4) if blocks else rate_near(1e-3) | fixed(batch_size=64, epochs=10))
+    return space | (rate_near(1e-4) if blocks else HEAD | fixed(batch_size=64, epochs=10))

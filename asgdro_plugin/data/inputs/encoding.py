@@ -29,6 +29,7 @@ class Encoding:
     """The numbers that get a further input, which says whether they were missing."""
     categories: dict[str, list[str]]
     """Any other value is all zeros."""
+    had_decimal_comma: bool = False
 
     @classmethod
     def fit(

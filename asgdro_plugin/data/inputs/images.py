@@ -1,9 +1,11 @@
 """Images: from files, from PIL pictures, or held in memory."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -63,9 +65,12 @@ class ImageFiles:
 
 def _rate_for(backbone: str, pretrained: bool) -> float:
     """For all of it. Weights from timm's A1 to A3 recipes fine-tune slowly, and transformers fast."""
-    config = Path(backbone).expanduser() / "config.json"
-    about = (Path(backbone).name + (config.read_text("utf-8", "replace") if config.is_file() else "")).lower()
-    if not pretrained or re.search(r"^small_cnn|\.a[123]_|^resnet-?\d+$", about):
+    config = {}
+    with suppress(OSError, ValueError):  # Loading the model names any fault.
+        config = json.loads((Path(backbone).expanduser() / "config.json").read_bytes())
+    tag = config.get("pretrained_cfg", {}).get("tag", "")
+    about = f"{config.get('architecture') or config.get('model_type') or Path(backbone).name}.{tag}".lower()
+    if not pretrained or re.search(r"^small_cnn|\.a[123]_|^resnet-?\d*\.$", about):
         return 2e-3
     return 1e-5 if re.search(r"vit|dino|[bd]eit|eva|swin|clip", about) else 1e-4
 

@@ -1,7 +1,7 @@
 """Numbers as tables write them: with a decimal point or a decimal comma, and with gaps."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +29,12 @@ def filled(cells: Collection[str]) -> set[str]:
     return {cell for cell in set(cells) if cell.lower() not in GAPS}
 
 
+def has_decimal_comma(columns: Iterable[Sequence[str]]) -> bool:
+    return any(not _WITH_POINT.fullmatch(_bare(cell)) for cells in columns for cell in filled(cells))
+
+
 def read_numbers(
-    columns: Mapping[str, Sequence[str]], where: Callable[[int], str]
+    columns: Mapping[str, Sequence[str]], where: Callable[[int], str], *, may_group_by_points: bool = False
 ) -> list[NDArray[np.float64]]:
     """NaN for a gap. One table has one decimal mark, which any cell that allows only one reading settles."""
     values = {name: {cell: _bare(cell) for cell in filled(cells)} for name, cells in columns.items()}
@@ -50,9 +54,11 @@ def read_numbers(
     point = first(lambda cell: not _WITH_COMMA.fullmatch(cell))
     if comma and point:
         raise UserError(f"{comma}, with a decimal comma, but {point}. Use one decimal mark throughout.")
-    if not (comma or point) and (unclear := first(lambda cell: "," in cell)):
+    marks = {",", "."} if may_group_by_points else {","}
+    if not (comma or point) and (unclear := first(marks.intersection)):
         raise UserError(
-            f"{unclear}. Its comma may mark decimals or thousands. Write plain numbers, with a point."
+            f"{unclear}, which may mark decimals or thousands. Write it without a mark for thousands, "
+            "or add a zero to its decimals."
         )
 
     def number(cell: str) -> float:

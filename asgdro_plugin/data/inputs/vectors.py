@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from asgdro_plugin.data.grouped import VECTORS, Source, Sources, Task
 from asgdro_plugin.data.inputs.encoders import rate_near
 from asgdro_plugin.data.inputs.encoding import Encoding, Matrix
 from asgdro_plugin.data.inputs.kind import InputKind
-from asgdro_plugin.data.inputs.numbers import GAPS, filled, is_number, read_numbers
+from asgdro_plugin.data.inputs.numbers import GAPS, filled, has_decimal_comma, is_number, read_numbers
 from asgdro_plugin.data.own import arrays
 from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, text_of
 from asgdro_plugin.errors import UserError, warn_once
@@ -70,10 +70,10 @@ class Vectors(InputKind):
         return NOT_SCALAR if NOT_SCALAR in cells else _APART.join(cell.replace(_APART, " ") for cell in cells)
 
     def table_sources(self, census: Census) -> Sources:
-        names, numbers, categories = _read(census)
+        names, numbers, categories, comma = _read(census)
         training = np.flatnonzero(census.splits == 0)
         seen = {name: [cells[row] for row in training.tolist()] for name, cells in categories.items()}
-        encoding = Encoding.fit(names, numbers[training], seen)
+        encoding = replace(Encoding.fit(names, numbers[training], seen), had_decimal_comma=comma)
         if not 0 < encoding.width <= self.max_features:
             widest = sorted(encoding.categories, key=lambda name: -len(encoding.categories[name]))[:1]
             raise UserError(
@@ -85,7 +85,7 @@ class Vectors(InputKind):
         return Sources(source, source, (encoding.width,), VECTORS, asdict(encoding))
 
     def warnings(self, census: Census) -> Iterator[str]:
-        names, numbers, categories = _read(census)
+        names, numbers, categories, _ = _read(census)
         ids, copies, size = [], [], len(census.labels)
         columns: dict[str, Any] = {**dict(zip(names, numbers.T, strict=True)), **categories}
         for name, cells in columns.items() if size >= LEAST_ROWS_TO_JUDGE else ():
@@ -94,7 +94,8 @@ class Vectors(InputKind):
             is_a_count = is_whole and (np.ptp(values) < 2 * size or re.search(r"(?i)(\b|_)id\b", name))
             ids += [name] * bool(len(values) == size and (name in categories or is_a_count))
             pairs = len(np.unique(codes * len(census.class_names) + census.labels))
-            copies += [name] * (pairs == len(values) <= len(census.class_names) + 1 and len(values) > 1)
+            few = max(len(census.class_names) + 1, size // 10)  # Many values give the label away by chance.
+            copies += [name] * (pairs == len(values) and 1 < len(values) <= few)
         if ids:
             yield f"Features that look like ids, from which nothing general can be learnt: {some_of(ids)}."
         if copies:
@@ -114,7 +115,9 @@ class Vectors(InputKind):
         columns, lines = dict(zip(wanted, zip(*rows.values(), strict=True), strict=False)), list(rows)
         # All rows at once, since any of them may tell the decimal mark.
         numbers = read_numbers(
-            {n: columns.get(n, ()) for n in encoding.numbers}, lambda row: table.where(lines[row])
+            {n: columns.get(n, ()) for n in encoding.numbers},
+            lambda row: table.where(lines[row]),
+            may_group_by_points=encoding.had_decimal_comma,
         )
         read = zip(*numbers, *(columns.get(name, ()) for name in encoding.categories), strict=True)
         return list(range(1, len(lines) + 1)), [dict(zip(wanted, row, strict=True)) for row in read], lines
@@ -136,8 +139,11 @@ class Vectors(InputKind):
                 f"The examples lack the column {lacking[0]!r}, which the run was trained on. Add it."
             )
         columns = {name: [row[folded(name)] for row in rows] for name in wanted}
+        is_text = all(isinstance(value, str) for row in examples for value in row.values())
         numbers = read_numbers(
-            {name: columns[name] for name in encoding.numbers}, lambda row: f"Example {row + 1}"
+            {name: columns[name] for name in encoding.numbers},
+            lambda row: f"Example {row + 1}",
+            may_group_by_points=encoding.had_decimal_comma and is_text,
         )
         categories = {name: _tidied(columns[name]) for name in encoding.categories}
         for name, known in encoding.categories.items():
@@ -157,11 +163,14 @@ def _encoding_of(task: Task) -> Encoding:
     return Encoding(**task.encoding)
 
 
-def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]]]:
-    """The names and values of the numbers, and the categories. The training rows say which is which."""
+def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool]:
+    """The numbers' names and values, the categories, and whether decimals have commas.
+
+    The training rows say which columns hold numbers.
+    """
     if census.table and arrays.is_archive(census.table):
         features = arrays.features_in(census.table)
-        return arrays.names_of(features.shape[1]), features, {}
+        return arrays.names_of(features.shape[1]), features, {}, False
     columns = dict(
         zip(census.titles, zip(*(row.split(_APART) for row in census.inputs), strict=True), strict=True)
     )
@@ -171,7 +180,12 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]]]:
     }
     numbers = read_numbers(numeric, lambda row: place(Path(census.table or ""), census.lines[row]))
     categories = {name: _tidied(cells) for name, cells in columns.items() if name not in numeric}
-    return list(numeric), _matrix(numbers, len(census.inputs)), categories
+    return (
+        list(numeric),
+        _matrix(numbers, len(census.inputs)),
+        categories,
+        has_decimal_comma(numeric.values()),
+    )
 
 
 def _holds_numbers(cells: Sequence[str]) -> bool:

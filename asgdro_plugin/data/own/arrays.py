@@ -87,8 +87,8 @@ def columns_in(path: Path, wanted: set[str]) -> list[Sequence[Any]]:
             columns.append([""] * len(features))
         elif (array := _array(path, title)).shape not in ((len(features),), (len(features), 1)):
             raise UserError(
-                f"The array {title} of {path} has shape {array.shape}, but features has {len(features)} rows. "
-                "Give one value for each."
+                f"The array {title} of {path} has shape {array.shape}, "
+                f"but features has {len(features)} rows. Give one value for each."
             )
         else:
             names = SPLIT_NAMES if title.casefold() == "split" else {}

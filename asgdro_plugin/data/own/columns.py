@@ -15,7 +15,7 @@ class Columns:
     text_column: str | None = None
     """A table's column of texts. Without it, `text`."""
     feature_columns: tuple[str, ...] | None = None
-    """A table's columns of numbers and categories, as names or patterns. '*' is all that have no other role."""
+    """A table's columns of numbers and categories, as names or patterns. '*' is all without another role."""
     label_column: str | None = None
     """A table's column of classes. Without it, `label`."""
     group_column: str | None = None

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import NonNegativeInt
 
 from asgdro_plugin.data.grouped import Inputs, Task
-from asgdro_plugin.data.inputs.images import Augmenting
+from asgdro_plugin.data.inputs.encoders import HEAD
+from asgdro_plugin.data.inputs.images import ARRAYS, Augmenting
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Space, draw, fixed, option
@@ -43,7 +44,7 @@ class Supervised(Algorithm, Network, Augmenting, Caching):
 
     @classmethod
     def revised(cls, dataset: DatasetSpec, given: Mapping[str, Any]) -> Space:
-        space = dict(dataset.revised(given))
+        space = {**(HEAD if given.get("trainable_blocks") == 0 else {}), **dataset.revised(given)}
         values = draw({**dataset.space, **space}, 0, 0) | dict(given)
         if "trainable_blocks" in values:  # Augmentation would keep a frozen part out of the cache.
             space |= fixed(data_augmentation=values["trainable_blocks"] is None)
@@ -57,6 +58,8 @@ class Supervised(Algorithm, Network, Augmenting, Caching):
         from asgdro_plugin.methods.classifier import Classifier
         from asgdro_plugin.methods.host import Host
 
+        if self.backbone_preprocessing and not host and task.preprocessing in (None, ARRAYS, "rxrx1"):
+            raise UserError("These inputs lack ImageNet's normalisation. Remove backbone_preprocessing.")
         host = host or Host()
         method = Classifier(task, self, host, host.network(task, self), self)
         if self.weight_average:
@@ -66,7 +69,7 @@ class Supervised(Algorithm, Network, Augmenting, Caching):
         return method
 
     def rebuild(self, task: Task) -> Classifier:
-        if self.trainable_blocks is None and not self.backbone_preprocessing:
+        if self.trainable_blocks is None:
             with suppress(UserError):  # The checkpoint has the backbone's weights, so they need no download.
                 return self.model_copy(update={"pretrained": False}).build(task)
         return self.build(task)

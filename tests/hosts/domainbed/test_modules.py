@@ -70,6 +70,7 @@ def test_our_runner_has_the_hosts_draws_and_lengths(host, dataset):
                 )
             if algorithm.startswith("DPLCLIP"):  # Our runner records what the host leaves implied.
                 expected["domain_tokens"] = "batch"
+            expected |= {"batch_norm": "joint", "defaults_version": 2}
             assert plan(job).hparams.items() <= expected.items()
 
 

@@ -80,7 +80,7 @@ def test_only_batch_statistics_make_a_submission_non_standard(train, asgdro, wil
 
 def test_the_cache_goes_where_the_flag_says(train, tiny_pacs, tmp_path, cache_dir):
     train("PACS", "CLIP", "--data_dir", tiny_pacs, "--cache_dir", tmp_path / "mine")
-    assert (bool(list((tmp_path / "mine").rglob("*.npz"))), list(cache_dir.iterdir())) == (True, [])
+    assert (bool(list((tmp_path / "mine").rglob("*.shard"))), list(cache_dir.iterdir())) == (True, [])
 
 
 def test_a_stopped_run_resumes_to_the_same_records_and_weights(train, tiny_pacs, tmp_path, monkeypatch):
