@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+import torchvision
 import transformers
 from timm.models._hub import save_for_hf
 
@@ -48,7 +49,7 @@ def test_only_the_last_blocks_move_and_their_gradients_are_the_whole_networks(na
     counts = []
     for blocks in (0, 1, 2):
         method, inputs = build(name, tmp_path, blocks)
-        frozen = method.network[0].network
+        frozen = method.eval().network[0].network
         trained = dict(frozen.named_parameters())
         counts.append(len(trained))
         whole = frozen.model(inputs)
@@ -117,8 +118,9 @@ def test_a_frozen_checkpoint_refuses_another_normalisation(tmp_path):
 
 
 @pytest.mark.host
-@pytest.mark.download
-def test_domainbeds_own_resnet_can_be_frozen(host):
+def test_domainbeds_own_resnet_can_be_frozen(host, monkeypatch):
+    monkeypatch.setattr(torchvision.models, "resnet50", lambda **_: torchvision.models.get_model("resnet50"))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: torchvision.models.get_model("resnet50"))
     hparams = host.hparams_registry.default_hparams("ERM", "PACS") | {"trainable_blocks": 1, "image_size": 64}
     featurizer = host.networks.Featurizer((3, 224, 224), hparams)
     assert sum(weight.ndim == 4 for weight in featurizer.parameters()) == 3

@@ -64,7 +64,7 @@ def read_numbers(
     def number(cell: str) -> float:
         return float(cell.replace(".", "").replace(",", ".") if comma else cell.replace(",", ""))
 
-    if endless := first(lambda cell: not abs(number(cell)) < np.finfo(np.float32).max):
+    if endless := first(lambda cell: not abs(number(cell)) < float(np.finfo(np.float32).max)):
         raise UserError(
             f"{endless}, which is infinite or too large. Write a finite number, or leave the cell empty."
         )
