@@ -105,13 +105,12 @@ class Classifier(Trained):
         if not self._frozen:
             return data
         frozen, is_augmented = self._frozen[0], getattr(data.train.source, "is_random", False)
+        how = ", with augmentation, which cannot be cached" if is_augmented else ", without augmentation"
         log.info(
-            '%s is frozen, and a head%s trains, %s. "trainable_blocks": %d trains more of it, and null all.',
+            '%s is frozen, and a head%s trains%s. "trainable_blocks": %d trains more of it, and null all.',
             frozen.name,
             f" with its last {frozen.blocks} block(s)" if frozen.blocks else "",
-            "with augmentation, which is slow since it cannot be cached"
-            if is_augmented
-            else "without augmentation",
+            how if self.task.input_shape else "",
             frozen.blocks + 1,
         )
         if not self._hooks.feature_cache:

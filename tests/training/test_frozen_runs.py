@@ -105,6 +105,7 @@ def test_prediction_and_analysis(asgdro, images, tmp_path, blocks):
         ("images", {"trainable_blocks": 1}, {"backbone": "facebook/dinov2-small", "lr": 1e-4}),
         ("images", {"backbone": "facebook/dinov2-small"}, {"trainable_blocks": None, "lr": 1e-5}),
         ("images", {"backbone": "resnet18.a1_in1k"}, {"data_augmentation": True, "lr": 2e-3}),
+        ("images", {"pretrained": False}, {"backbone": "resnet18.a1_in1k", "trainable_blocks": None}),
         ("images", {"defaults_version": 1}, {"backbone": "resnet18.a1_in1k", "trainable_blocks": None}),
         ("texts", {}, {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "trainable_blocks": 0}),
         ("texts", {"backbone": "bert-base-uncased"}, {"trainable_blocks": None, "lr": 3e-5}),

@@ -15,8 +15,10 @@ HEAD = rate_near(1e-3) | fixed(optimizer="adamw", weight_decay=0.01)
 
 
 def on_encoder(encoder: str, given: Mapping[str, Any]) -> Space | None:
-    """None where everything trains, as a backbone that the user names does."""
-    blocks = given.get("trainable_blocks", None if "backbone" in given else 0)
+    """None where everything trains, as random weights do, and a backbone that the user names."""
+    blocks = given.get(
+        "trainable_blocks", None if "backbone" in given or not given.get("pretrained", True) else 0
+    )
     if blocks is None:
         return None
     space = fixed(backbone=encoder, trainable_blocks=blocks, scheduler="cosine", warmup_steps=10)

@@ -99,8 +99,9 @@ class Images(InputKind, Augmenting):
 
     @classmethod
     def revised_defaults(cls, given: Mapping[str, Any]) -> Space:
-        backbone = given.get("backbone", ENCODER)
-        whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, given.get("pretrained", True)))
+        pretrained = given.get("pretrained", True)
+        backbone = given.get("backbone", ENCODER if pretrained else cls.table_defaults["backbone"].default)
+        whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, pretrained))
         return {**(on_encoder(ENCODER, given) or whole), **fixed(backbone_preprocessing=True)}
 
     def sources(

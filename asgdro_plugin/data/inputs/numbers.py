@@ -25,6 +25,24 @@ def is_number(cell: str) -> bool:
     return bool(_WITH_POINT.fullmatch(cell := _bare(cell)) or _WITH_COMMA.fullmatch(cell))
 
 
+def is_meant_as_number(cell: str) -> bool:
+    """Also with a unit or an accountant's sign, which are refused, since as categories they teach nothing."""
+    return is_number(cell.strip("$€£¥%()- \xa0"))
+
+
+def holds_numbers(cells: Collection[str]) -> bool:
+    """If nearly all cells do, the rest are mistakes."""
+    values = filled(cells)
+    others = {cell for cell in values if not is_meant_as_number(cell)}
+    rows, odd_rows = (sum(cell in kind for cell in cells) for kind in (values, others))
+    return bool(values) and (len(others) <= len(values) / 10 or odd_rows <= rows / 100)
+
+
+def mixes_points(cells: Collection[str]) -> bool:
+    """As 850 and 4.321 do. Where all have a point, the scaling undoes a wrong reading."""
+    return len({"." in cell for cell in filled(cells)}) == 2
+
+
 def filled(cells: Collection[str]) -> set[str]:
     return {cell for cell in set(cells) if cell.lower() not in GAPS}
 

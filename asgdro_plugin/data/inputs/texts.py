@@ -33,7 +33,9 @@ class Texts(InputKind):
 
     @classmethod
     def revised_defaults(cls, given: Mapping[str, Any]) -> Space:
-        whole = fixed(backbone=ENCODER) | rate_near(3e-5 if given.get("pretrained", True) else 3e-4)
+        whole = (
+            fixed(backbone=ENCODER) | rate_near(3e-5) if given.get("pretrained", True) else rate_near(3e-4)
+        )
         return on_encoder(ENCODER, given) or whole
 
     @cached_property

@@ -1,5 +1,6 @@
 """Vectors: a table's columns of numbers and categories, or an array of features."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +17,21 @@ from asgdro_plugin.data.grouped import VECTORS, Source, Sources, Task
 from asgdro_plugin.data.inputs.encoders import rate_near
 from asgdro_plugin.data.inputs.encoding import Encoding, Matrix
 from asgdro_plugin.data.inputs.kind import InputKind
-from asgdro_plugin.data.inputs.numbers import GAPS, filled, has_decimal_comma, is_number, read_numbers
+from asgdro_plugin.data.inputs.numbers import (
+    GAPS,
+    has_decimal_comma,
+    holds_numbers,
+    mixes_points,
+    read_numbers,
+)
 from asgdro_plugin.data.own import arrays
 from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, text_of
 from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hparams import fixed, option
 
-MOSTLY = 0.9  # A column with this share of numbers is one of numbers, and its other cells are mistakes.
+log = logging.getLogger(__name__)
 LEAST_ROWS_TO_JUDGE = 20
+_ID = r"(?i:(\b|_)id\b)|[a-z]I[dD]\b"
 _APART = "\x1f"
 
 
@@ -81,23 +89,30 @@ class Vectors(InputKind):
                 f"Choose other columns{''.join(f' than {name}' for name in widest)}, "
                 "or raise the hyperparameter max_features."
             )
+        if census.table and not arrays.is_archive(census.table):
+            log.info(
+                "Numbers: %s. Categories: %s.", *(some_of(list(n)) or "none" for n in (names, categories))
+            )
         source = encoding.apply(numbers, categories)
         return Sources(source, source, (encoding.width,), VECTORS, asdict(encoding))
 
     def warnings(self, census: Census) -> Iterator[str]:
         names, numbers, categories, _ = _read(census)
-        ids, copies, size = [], [], len(census.labels)
+        ids, copies, scattered, size = [], [], [], len(census.labels)
         columns: dict[str, Any] = {**dict(zip(names, numbers.T, strict=True)), **categories}
         for name, cells in columns.items() if size >= LEAST_ROWS_TO_JUDGE else ():
             values, codes = np.unique(cells, return_inverse=True)
             is_whole = name not in categories and (values % 1 == 0).all()
-            is_a_count = is_whole and (np.ptp(values) < 2 * size or re.search(r"(?i)(\b|_)id\b", name))
+            is_a_count = is_whole and (np.ptp(values) < 2 * size or re.search(_ID, name))
             ids += [name] * bool(len(values) == size and (name in categories or is_a_count))
+            scattered += [name] * bool(name in categories and (np.bincount(codes) == 1).sum() > size / 2)
             pairs = len(np.unique(codes * len(census.class_names) + census.labels))
             few = max(len(census.class_names) + 1, size // 10)  # Many values give the label away by chance.
             copies += [name] * (pairs == len(values) and 1 < len(values) <= few)
         if ids:
             yield f"Features that look like ids, from which nothing general can be learnt: {some_of(ids)}."
+        if scattered := [name for name in scattered if name not in ids]:
+            yield f"Features whose categories mostly occur once, and so are ignored: {some_of(scattered)}."
         if copies:
             yield f"Features that copy the label, which inflates scores: {some_of(copies)}."
 
@@ -107,12 +122,14 @@ class Vectors(InputKind):
         encoding = _encoding_of(task)
         if arrays.is_archive(table.path):
             arrays.check_size(table.path, self.max_gigabytes)
-            examples: list[Any] = list(arrays.features_in(table.path))
+            examples: list[Any] = list(arrays.features_in(table.path, len(encoding.numbers)))
             return list(range(1, len(examples) + 1)), examples, []
         wanted = [*encoding.numbers, *encoding.categories]
         positions = [table.required(name, "The run was trained on it. Add it.") for name in wanted]
         rows = {line: [cells[i].strip() for i in positions] for line, cells in table.rows}
         columns, lines = dict(zip(wanted, zip(*rows.values(), strict=True), strict=False)), list(rows)
+        if lines and lines[-1] - lines[0] >= len(lines):
+            log.warning("Empty rows get no prediction. The column line says where each row is.")
         # All rows at once, since any of them may tell the decimal mark.
         numbers = read_numbers(
             {n: columns.get(n, ()) for n in encoding.numbers},
@@ -176,9 +193,13 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool
     )
     training = np.flatnonzero(census.splits == 0).tolist()
     numeric = {
-        name: cells for name, cells in columns.items() if _holds_numbers([cells[row] for row in training])
+        name: cells for name, cells in columns.items() if holds_numbers([cells[row] for row in training])
     }
-    numbers = read_numbers(numeric, lambda row: place(Path(census.table or ""), census.lines[row]))
+    numbers = read_numbers(
+        numeric,
+        lambda row: place(Path(census.table or ""), census.lines[row]),
+        may_group_by_points=any(map(mixes_points, numeric.values())),
+    )
     categories = {name: _tidied(cells) for name, cells in columns.items() if name not in numeric}
     return (
         list(numeric),
@@ -186,11 +207,6 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool
         categories,
         has_decimal_comma(numeric.values()),
     )
-
-
-def _holds_numbers(cells: Sequence[str]) -> bool:
-    values = filled(cells)
-    return bool(values) and sum(map(is_number, values)) >= MOSTLY * len(values)
 
 
 def _tidied(cells: Sequence[str]) -> list[str]:

@@ -60,8 +60,8 @@ def _array(path: Path, name: str) -> NDArray[Any]:
     return array
 
 
-def features_in(path: Path) -> NDArray[Any]:
-    return checked_features(_array(path, FEATURES), f"The array features of {path}")
+def features_in(path: Path, width: int | None = None) -> NDArray[Any]:
+    return checked_features(_array(path, FEATURES), f"The array features of {path}", width)
 
 
 def checked_features(given: Any, what: str, width: int | None = None) -> NDArray[Any]:

@@ -109,10 +109,23 @@ def test_a_point_is_unclear_after_training_on_commas(train, asgdro, tmp_path):
     assert "decimals or thousands" in asgdro("predict", tmp_path / "run", new, status=2).err
 
 
+@pytest.mark.parametrize("form", ["{}.5%", "${}", "({})", "{}-"])
+def test_decorated_numbers_do_not_become_categories(train, tmp_path, form):
+    rows = [[form.format(i), *row[1:]] for i, row in enumerate(ROWS)]
+    assert "Write a plain number" in train(write(tmp_path / "a.csv", [HEADER, *rows]), "age", status=2).err
+
+
+def test_points_that_may_mark_thousands(train, tmp_path):
+    rows = [[f"{i}.321" if i % 2 else f"9{i}", *row[1:]] for i, row in enumerate(ROWS)]
+    said = train(write(tmp_path / "a.csv", [HEADER, *rows], ";"), "age", status=2).err
+    assert "'1.321' as its age, which may mark decimals or thousands" in said
+
+
 def test_an_id_and_a_copy_of_the_label_get_warnings(train, tmp_path):
-    rows = [[*row, str(1000 + i), str(i % 4)] for i, row in enumerate(ROWS)]
-    said = train(write(tmp_path / "a.csv", [[*HEADER, "number", "senior"], *rows]), "*").err
-    assert "learnt: number." in said
+    rows = [[*row, str(1000 + 37 * i), str(i % 4)] for i, row in enumerate(ROWS)]
+    said = train(write(tmp_path / "a.csv", [[*HEADER, "customerID", "senior"], *rows]), "*").err
+    assert "Numbers: age, customerID, senior. Categories: town." in said
+    assert "learnt: customerID." in said
     assert "inflates scores: senior." in said
 
 
