@@ -22,4 +22,4 @@ def on_encoder(encoder: str, given: Mapping[str, Any]) -> Space | None:
     if blocks is None:
         return None
     space = fixed(backbone=encoder, trainable_blocks=blocks, scheduler="cosine", warmup_steps=10)
-    return space | (rate_near(1e-4) if blocks else HEAD | fixed(batch_size=64, epochs=10))
+    return space | (rate_near(1e-4) if blocks else HEAD | fixed(batch_size=64, epochs=10, adjustment=5.0))
