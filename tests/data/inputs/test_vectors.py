@@ -124,7 +124,7 @@ def test_points_that_may_mark_thousands(train, tmp_path):
 def test_an_id_and_a_copy_of_the_label_get_warnings(train, tmp_path):
     rows = [[*row, str(1000 + 37 * i), str(i % 4)] for i, row in enumerate(ROWS)]
     said = train(write(tmp_path / "a.csv", [[*HEADER, "customerID", "senior"], *rows]), "*").err
-    assert "Numbers: age, customerID, senior. Categories: town." in said
+    assert "Numbers: age; customerID; senior. Categories: town." in said
     assert "learnt: customerID." in said
     assert "inflates scores: senior." in said
 
