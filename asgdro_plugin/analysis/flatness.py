@@ -16,7 +16,7 @@ from asgdro_plugin.analysis.runs import OpenedRun
 from asgdro_plugin.analysis.settings import HessianSettings
 from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.examples import sample
-from asgdro_plugin.data.grouped import Inputs, Rows, Split
+from asgdro_plugin.data.grouped import Inputs, Rows, Split, in_batches
 from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
 
@@ -109,7 +109,7 @@ class _Batches:
         for own in method.measured_apart(
             self.positions, np.array(table)[self.split.groups.numpy()[self.positions]]
         ):
-            for part in np.array_split(own, -(-len(own) // self.size)):
+            for part in in_batches(own, self.size):
                 with torch.no_grad():
                     inputs = method.frozen_part(self.split.source.load(self.split.rows[part]))
                 yield inputs, self.split.targets[part]

@@ -129,3 +129,8 @@ class GroupedData:
         for split in (self.train, *self.evaluation.values()):
             digest.update(split.targets.numpy().tobytes() + split.groups.numpy().tobytes())
         return f"{len(self.train)} training examples, hash {digest.hexdigest()[:12]}"
+
+
+def in_batches(rows: Rows, most: int) -> list[Rows]:
+    """As few as will do, of nearly equal sizes."""
+    return np.array_split(rows, -(-len(rows) // most))

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split, in_batches
 from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.data.loading import InOrder, load_batches, to_device
 from asgdro_plugin.errors import UserError
@@ -76,11 +76,11 @@ class Features:
     def _digests(self, rows: Rows, root: Path) -> list[bytes]:
         if isinstance(self.source, ImageFiles):
             paths = [self.source.paths[row] for row in rows.tolist()]
-            digests = file_digests(paths, root)
-            self._stamps = dict(zip(rows.tolist(), map(stamp_of, paths), strict=True))
+            digests, stamps = file_digests(paths, root)
+            self._stamps = dict(zip(rows.tolist(), stamps, strict=True))
             return digests
         digests = []
-        for part in np.array_split(rows, -(-len(rows) // BATCH_SIZE)):
+        for part in in_batches(rows, BATCH_SIZE):
             for row, example in zip(
                 part.tolist(),
                 _examples(getattr(self.source, "pictures", self.source).load(part)),

@@ -6,14 +6,13 @@ from itertools import chain
 from traceback import walk_tb
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from asgdro_plugin.core.batch import GroupedBatch, LossFunction
 from asgdro_plugin.core.step import ASGDRO, StepResult
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split, Task
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split, Task, in_batches
 from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.methods.host import Host
@@ -59,7 +58,7 @@ class Method(nn.Module, ABC):
     @torch.no_grad()
     def outputs_for(self, split: Split) -> Tensor:
         """In eval mode and in batches, on the CPU."""
-        parts = np.array_split(split.rows, -(-len(split) // self.evaluation_batch))
+        parts = in_batches(split.rows, self.evaluation_batch)
         with evaluating(self):
             return torch.cat([self(to_device(split.source.load(rows), self.device)).cpu() for rows in parts])
 

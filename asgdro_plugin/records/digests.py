@@ -14,8 +14,8 @@ def digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:KEY_BYTES]
 
 
-def file_digests(paths: Sequence[str], cache_root: Path) -> list[bytes]:
-    """Each is remembered under its file's place, size and times, so an unchanged file is not read again."""
+def file_digests(paths: Sequence[str], cache_root: Path) -> tuple[list[bytes], list[bytes]]:
+    """The digests, and the stamps that they are remembered under, so an unchanged file is not read again."""
     store, fresh = ShardStore(cache_root / "files"), {}
     try:
         stamps = [stamp_of(path) for path in paths]
@@ -30,7 +30,7 @@ def file_digests(paths: Sequence[str], cache_root: Path) -> list[bytes]:
         raise UserError(f"Cannot read {error.filename} ({error.strerror}). Replace or remove it.") from None
     finally:
         store.write(fresh)
-    return [known.get(stamp) or fresh[stamp] for stamp in stamps]
+    return [known.get(stamp) or fresh[stamp] for stamp in stamps], stamps
 
 
 def stamp_of(path: str) -> bytes:

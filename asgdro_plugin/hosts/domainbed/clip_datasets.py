@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, TensorDataset
 
 from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES
-from asgdro_plugin.data.grouped import Source, Task, TensorSource
+from asgdro_plugin.data.grouped import Source, Task, TensorSource, in_batches
 from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.wilds.folders import InputPaths
 from asgdro_plugin.data.wilds.loading import class_names_of
@@ -58,7 +58,7 @@ def _embedded(environment: Any, cache: Any, names: Sequence[str]) -> tuple[Tenso
         source, labels = Images().sources(paths, "domainbed").plain, torch.tensor(targets)
     rows = np.arange(len(labels))
     features = cache.of(as_clip_sees(source, cache.frozen), rows)
-    return torch.cat([features.load(part) for part in np.array_split(rows, -(-len(rows) // 64))]), labels
+    return torch.cat([features.load(part) for part in in_batches(rows, 64)]), labels
 
 
 def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]]:

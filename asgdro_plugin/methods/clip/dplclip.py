@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
-from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Task
+from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Task, in_batches
 from asgdro_plugin.errors import warn_once
 from asgdro_plugin.methods.clip.frozen import OnEmbeddings
 from asgdro_plugin.methods.features import FeatureCache
@@ -46,10 +46,7 @@ class DomainPrompts(OnEmbeddings, Trained):
 
     def prepare(self, data: GroupedData) -> GroupedData:
         data = super().prepare(data)
-        source, parts = (
-            data.train.source,
-            np.array_split(data.train.rows, -(-len(data.train) // ROWS_AT_ONCE)),
-        )
+        source, parts = data.train.source, in_batches(data.train.rows, ROWS_AT_ONCE)
         self.network.know_training_data(lambda: map(source.load, parts))
         return data
 

@@ -20,8 +20,6 @@ from asgdro_plugin.models.settings import ClipModel
 
 
 class FrozenClip(Frozen):
-    needs_tokens = False
-
     def __init__(self, hparams: ClipModel) -> None:
         model, tokenizer, config = load_open_clip(hparams)
         pixels = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
