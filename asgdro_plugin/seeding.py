@@ -4,6 +4,9 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+OWN = "own data"
+"""Stands for the path of a user's data, on which no seed or identity may depend."""
+
 
 def seed_hash(*parts: object) -> int:
     """The MD5 of ``str(parts)`` modulo 2³¹. Pass plain Python values: their text is what is hashed."""
@@ -17,8 +20,10 @@ def job_seed(dataset: str, algorithm: str, test_envs: list[int], hparams_seed: i
 
 
 def has_sweep_seed(args: Mapping[str, Any]) -> bool:
-    job = args["dataset"], args["algorithm"], list(args["test_envs"])
-    return bool(args["seed"] == job_seed(*job, args["hparams_seed"], args["trial_seed"]))
+    job = args["algorithm"], list(args["test_envs"]), args["hparams_seed"], args["trial_seed"]
+    return any(
+        args["seed"] == job_seed(name, *job) for name in (args.get("began_at") or args["dataset"], OWN)
+    )
 
 
 def replicate_number(args: Mapping[str, Any]) -> int:

@@ -10,9 +10,9 @@ from asgdro_plugin.errors import UserError, warn_once
 LEGACY = "windows-1252"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, unpacked: bytes | None = None) -> str:
     """With plain line ends. Encodings are tried in order: a statistical guess may garble valid UTF-8."""
-    content = path.read_bytes()
+    content = path.read_bytes() if unpacked is None else unpacked
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), LEGACY])
     if content and not str(decoded.original_encoding).startswith(("utf", LEGACY)):
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

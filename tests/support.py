@@ -107,3 +107,14 @@ def assert_same_run(first, second):
 
 def inspect(asgdro, dataset, *flags):
     return json.loads(asgdro("inspect", "--dataset", dataset, "--format", "json", *flags).out)
+
+
+def write_pictures(folder, edit=lambda i, row: row):
+    """A table of 32 images in two classes and two groups: 16 to train, then 8 to validate and 8 to test."""
+    lines = ["path,label,group,split"]
+    for i in range(32):
+        write_image(folder / "img" / f"{i}.png", [50, 200][i % 2], size=4)
+        row = {"path": f"img/{i}.png", "label": str(i % 2), "group": "ab"[i // 2 % 2]}
+        lines.append(",".join(edit(i, row | {"split": ["train", "train", "val", "test"][i // 8]}).values()))
+    (folder / "t.csv").write_text("\n".join(lines) + "\n")
+    return folder / "t.csv"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Options(DataFlags):
 
 def main(options: Options) -> None:
     flags = {name: value for name, value in asdict(options).items() if name in DataFlags.__dataclass_fields__}
-    checked = plan(Job(output_dir=Path(), **flags))
+    checked = plan(Job(output_dir=Path(os.devnull), **flags))
     census, warnings = inspected(checked.dataset, checked.request, opens_files=not options.skip_files)
 
     def counts(names: Sequence[str], codes: Codes) -> dict[str, dict[str, int]]:
@@ -48,9 +49,10 @@ def main(options: Options) -> None:
     if options.format == "json":
         names = {"classes": list(census.class_names), "groups": list(census.group_names)}
         counted = {"counts": by_group, "class_counts": by_class}
-        print(json.dumps({**names, **counted, "warnings": warnings}, indent=2))
+        print(json.dumps({**names, **counted, "reading": census.in_words(), "warnings": warnings}, indent=2))
     else:
         classes = [table("Class", census.class_names, by_class)] if by_class else []
+        print(*census.in_words(), "", sep="\n")
         print(drawn([*classes, table("Group", census.group_names, by_group)]), end="", flush=True)
     for warning in warnings:
         log.warning("%s", warning)

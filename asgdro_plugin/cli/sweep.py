@@ -13,6 +13,7 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import parse_json
 from asgdro_plugin.launch import control
+from asgdro_plugin.launch.history import History
 from asgdro_plugin.launch.resources import slots
 from asgdro_plugin.launch.sweep import Experiment, expand
 from asgdro_plugin.launch.sweep_file import read_settings
@@ -86,8 +87,8 @@ class Options(Columns):
     """Accepted for DomainBed's sake, where it has no effect either."""
 
 
-def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
-    """The jobs, and the options for Slurm."""
+def _expanded(options: Options) -> tuple[list[Job], History, dict[str, Any]]:
+    """The jobs, their folder's past, and the options for Slurm."""
     given = {name: v for name, v in asdict(options).items() if v is not None and v is not False}
     flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
     flags |= {key: parse_json(flags[key], source=f"--{key}") for key in ("hparams", "grid") if key in flags}
@@ -95,36 +96,42 @@ def _expanded(options: Options) -> tuple[list[Job], dict[str, Any]]:
     output_dir = options.output_dir or settings.output_dir
     if output_dir is None:
         raise UserError("The sweep has no folder. Give --output_dir.")
-    jobs = expand(settings.experiments, output_dir.expanduser(), options.max_jobs)
-    return jobs, settings.slurm | parse_json(options.slurm, source="--slurm")
+    jobs = expand(settings.experiments, history := History(output_dir.expanduser()), options.max_jobs)
+    for change in history.changes(jobs):
+        log.warning("%s", change)
+    return jobs, history, settings.slurm | parse_json(options.slurm, source="--slurm")
 
 
 def launch(options: Options) -> int:
     if (options.slurm or options.detach) and options.command_launcher != "slurm":
         raise UserError("--slurm and --detach need --command_launcher slurm. Add it, or remove them.")
-    jobs, slurm_options = _expanded(options)
+    jobs, history, slurm_options = _expanded(options)
     if slurm_options and options.command_launcher != "slurm":
         log.warning("The jobs run on this machine. For the [slurm] table, add --command_launcher slurm.")
     states = control.states_of(job.output_dir for job in jobs)
     pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
     is_dry = options.dry_run or options.command_launcher == "dummy"
     log.info("%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}")
-    if pending and defaults_version_of(jobs[0].output_dir.parent) < DEFAULTS_VERSION:
+    if pending and defaults_version_of(history.root) < DEFAULTS_VERSION:
         log.info("This sweep keeps the older defaults that it began with. A new folder gets today's.")
     if pairs := sum(len(job.test_envs or ()) == 2 for job in pending):
         log.info("%d of them serve leave-one-out selection alone; --single_test_envs omits them.", pairs)
     if is_dry:
         print("".join(f"{_train_command(job)}\n" for job in pending), end="")
         return 0
-    control.check_data(pending)
-    note_jobs(jobs[0].output_dir.parent, list(states))
+    control.check_data(pending, history)
+    note_jobs(history.root, list(states))
     run = control.Launch()
-    if pending and options.command_launcher == "slurm":
-        run.on_slurm(pending, slurm_options, wait=not options.detach)
-    elif pending:
-        use_gpus = True if options.command_launcher == "multi_gpu" else None
-        run.locally(pending, slots(options.workers, len(pending), use_gpus=use_gpus))
-    print(control.summary(control.states_of(states)))
+    try:
+        if pending and options.command_launcher == "slurm":
+            run.on_slurm(pending, slurm_options, wait=not options.detach)
+        elif pending:
+            use_gpus = True if options.command_launcher == "multi_gpu" else None
+            run.locally(pending, slots(options.workers, len(pending), use_gpus=use_gpus))
+    except KeyboardInterrupt:
+        print(control.summary(control.states_of(states) | run.stopped))
+        raise
+    print(control.summary(control.states_of(states) | run.stopped))
     return int(run.outcomes[Outcome.FAILED] + run.outcomes[Outcome.INTERRUPTED] > 0)
 
 

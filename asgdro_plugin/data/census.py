@@ -23,7 +23,10 @@ def some_of(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Census:
-    """One entry in each array for each example. The first two splits are ``train`` and ``val``."""
+    """One entry in each array for each example. The first two splits are ``train`` and ``val``.
+
+    An unlabelled example has the label and the group -1.
+    """
 
     class_names: Sequence[str]
     group_names: Sequence[str]
@@ -38,12 +41,21 @@ class Census:
     table: Path | None = None
     titles: Sequence[str] = ()
     """For a table, the titles of its inputs' columns."""
-    lines: Sequence[int] = ()
+    where: Callable[[int], str] = str
+    """For a table, where an example is written."""
+    reading: Sequence[str] = ()
+    """Sentences that say how the data was read."""
 
     def counts(self, codes: Codes, size: int) -> Codes:
         """Shape (splits, size)."""
-        cells = np.bincount(self.splits * size + codes, minlength=len(self.split_names) * size)
+        cells = np.bincount((self.splits * size + codes)[codes >= 0], minlength=len(self.split_names) * size)
         return cells.reshape(-1, size)
+
+    def in_words(self) -> list[str]:
+        sizes = np.bincount(self.splits, minlength=len(self.split_names)).tolist()
+        splits = ", ".join(f"{n:,} {name}" for name, n in zip(self.split_names, sizes, strict=True) if n)
+        classes = f"Classes, in order: {some_of(self.class_names)}. " * bool(self.class_names)
+        return [*self.reading, f"{classes}Groups: {some_of(self.group_names)}. Examples: {splits}."]
 
     def warnings(self) -> Iterator[str]:
         by_group = self.counts(self.groups, len(self.group_names))
@@ -65,6 +77,12 @@ class Census:
                 yield f"Classes missing from training: {some_of(self.class_names[i] for i in unseen)}."
             if unchecked := np.flatnonzero((by_class[0] > 0) & (by_class[1] == 0)).tolist():
                 yield f"Classes missing from validation: {some_of(self.class_names[i] for i in unchecked)}."
+            for name, row in zip(self.split_names[1:], by_class[1:], strict=True):
+                if row.max() == row.sum() >= TINY_GROUP:
+                    only = self.class_names[row.argmax()]
+                    yield f"All of {name} has the class {only}. If that is a placeholder, empty those cells."
+            if {"-1", "0", "2"} <= set(self.class_names) and "-2" not in self.class_names:
+                yield "-1 is a class, since training has it. If it means no label, drop those training rows."
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
             if twins := _near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."

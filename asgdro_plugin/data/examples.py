@@ -24,7 +24,8 @@ class Examples:
     def of(cls, data: GroupedData) -> "Examples":
         if data.environments:
             return cls(data.task, data.environments, _splits_of_domains(data, data.environments))
-        splits = {"train": data.train, **data.evaluation}
+        scored = {name: split.labelled()[0] for name, split in data.evaluation.items()}
+        splits = {"train": data.train} | {name: split for name, split in scored.items() if len(split)}
         if data.every_group is None:
             return cls(data.task, data.task.group_names, splits)
         ids, names = data.every_group()

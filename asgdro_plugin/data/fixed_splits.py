@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from asgdro_plugin.data.grouped import GroupedData, Sources, Split, Task, TensorSource
+from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Sources, Split, Task, TensorSource
 from asgdro_plugin.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ def with_fixed_splits(
     group_names: Sequence[str],
     domain_of_group: Sequence[int] | None = None,
     split_names: Sequence[str] = SPLITS,
+    *,
+    may_lack_labels: bool = False,
 ) -> GroupedData:
     """``inputs`` is an array of images or vectors, or ``Sources``. The next three index the names."""
     import torch
@@ -36,7 +38,7 @@ def with_fixed_splits(
     size = len(labels if inputs is sources else inputs)
     coded = zip(("labels", "groups", "splits"), (labels, groups, splits), strict=True)
     for (what, codes), names in zip(coded, (class_names, group_names, split_names), strict=True):
-        if np.shape(codes) != (size,) or not np.isin(codes, range(len(names))).all():
+        if np.shape(codes) != (size,) or not np.isin(codes, range(-may_lack_labels, len(names))).all():
             raise UserError(f"{what} must hold {size} numbers from 0 to {len(names) - 1}, one an example.")
         if len(set(names)) < len(names):
             raise UserError(f"Two of the data set's {what} have one name. Give each its own.")
@@ -55,12 +57,17 @@ def with_fixed_splits(
     domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
     task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains, sources.encoding)
     score = partial(group_accuracies, task)
-    return GroupedData(task, train, evaluation, score, ("val_worst_group_acc",), len(train))
+    facts = [Coded(labels.numpy(), task.class_names), Coded(np.asarray(splits).astype(int), split_names)]
+    listing = Listing(sources.plain, np.arange(size), facts, Coded(groups.numpy(), task.group_names))
+    return GroupedData(listing, task, train, evaluation, score, ("val_worst_group_acc",), len(train))
 
 
 def group_accuracies(task: Task, split: Split, predictions: Tensor) -> dict[str, Any]:
     """Overall, worst-group, mean and training-weighted accuracy, over the groups that the split has."""
-    count = len(task.group_names)
+    split, known = split.labelled()
+    if not len(split):
+        return {}
+    count, predictions = len(task.group_names), predictions[known]
     sizes = split.groups.bincount(minlength=count)
     hits = split.groups[predictions == split.targets].bincount(minlength=count)
     present = sizes.nonzero()[:, 0]

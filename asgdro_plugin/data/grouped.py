@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from torch import Tensor
 
-VECTORS = "vectors"
+VECTORS, NO_LABEL = "vectors", -1
 Rows = NDArray[np.int64]
 Inputs = Any  # A tensor, or a dict of tensors for text.
 
@@ -99,12 +98,36 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def labelled(self) -> tuple[Split, Tensor]:
+        """The examples that can be scored, and which they are. The others have the class -1."""
+        known = (self.targets != NO_LABEL).view(len(self), -1)[:, 0] | self.targets.is_floating_point()
+        rows, targets, groups = self.rows[known.numpy()], self.targets[known], self.groups[known]
+        return replace(self, rows=rows, targets=targets, groups=groups), known
+
     def accuracy(self, predictions: Tensor) -> dict[str, Any]:
         return {"acc": int((predictions == self.targets).sum()) / len(self)}
 
 
+class Coded(NamedTuple):
+    """A value for each example: its place among the names, or without names the value itself."""
+
+    codes: Any
+    names: Sequence[str] = ()
+
+
+class Listing(NamedTuple):
+    """What the data supplies, before anything is drawn for a trial. Its fingerprint is made of this."""
+
+    source: Source
+    rows: Rows
+    facts: Sequence[Coded]
+    """Labels, any splits that came with the data, and whatever else scoring reads."""
+    groups: Coded
+
+
 @dataclass(frozen=True)
 class GroupedData:
+    listing: Listing
     task: Task
     train: Split
     evaluation: Mapping[str, Split]
@@ -117,18 +140,14 @@ class GroupedData:
     headline: tuple[str, ...] = ("acc", "worst_group_acc")
     """The metrics that a report's table shows, for fixed splits."""
     inputs_digest: str = ""
-    """Tells apart two versions of a user's table that have the same labels and groups."""
+    """Of a table's input cells, as the first release's fingerprint has it."""
     split_csv: str | None = None
     """A split that we made, to be saved with the run."""
     every_group: Callable[[], tuple[Rows, list[str]]] | None = None
     """Each row's group and the groups' names, where some groups are unknown to training."""
-
-    def fingerprint(self) -> str:
-        """Tells one copy of a data set from another by its sizes, labels and groups, wherever it lies."""
-        digest = hashlib.sha256(f"{self.task.class_names!r}{self.inputs_digest}".encode())
-        for split in (self.train, *self.evaluation.values()):
-            digest.update(split.targets.numpy().tobytes() + split.groups.numpy().tobytes())
-        return f"{len(self.train)} training examples, hash {digest.hexdigest()[:12]}"
+    reading: Sequence[str] = ()
+    """Sentences that say how a user's data was read."""
+    warnings: Sequence[str] = ()
 
 
 def in_batches(rows: Rows, most: int) -> list[Rows]:

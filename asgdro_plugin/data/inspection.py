@@ -16,11 +16,11 @@ def inspected(spec: DatasetSpec, request: DataRequest, *, opens_files: bool) -> 
     """The census, and warnings of what would spoil a run."""
     if spec.is_table:  # Without torch, which would cost more than reading a million rows.
         manifest = read_manifest(Path(spec.name), request)
-        census, kind = manifest.census, manifest.kind
+        census, kind, warnings = manifest.census, manifest.kind, []
     else:
         data = spec.load(request)
-        census, kind = _census_of(data), kind_of(data.task).of(request.hparams)
-    warnings = list(census.warnings())
+        census, kind, warnings = _census_of(data), kind_of(data.task).of(request.hparams), [*data.warnings]
+    warnings += census.warnings()
     if census.inputs:
         warnings += [*kind.warnings(census), *(kind.flaws(census) if opens_files else ())]
     return census, warnings
@@ -39,4 +39,5 @@ def _census_of(data: GroupedData) -> Census:
     files = [source.paths[row] for row in every.rows.tolist()] if isinstance(source, ImageFiles) else ()
     coded = every.targets.flatten().long().numpy(), every.groups.numpy(), roles
     holds_out_groups = data.selection_keys[0] not in ("val_worst_group_acc", "val_acc_wg")
-    return Census(data.task.class_names, examples.group_names, list(splits), *coded, files, holds_out_groups)
+    names = data.task.class_names, examples.group_names, list(splits)
+    return Census(*names, *coded, files, holds_out_groups, reading=data.reading)

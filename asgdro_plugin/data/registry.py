@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.own.specs import spec_for
-from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.data.wilds.recipes import ONLY_IN_RUN_EXPT
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.registry import Registry
@@ -19,7 +18,7 @@ def register_dataset(spec: DatasetSpec) -> DatasetSpec:
     return spec
 
 
-def find_dataset(name: str, columns: Columns | None = None) -> DatasetSpec:
+def find_dataset(name: str, request: DataRequest | None = None) -> DatasetSpec:
     """A known name comes first, so a folder called PACS must be written ./PACS."""
     name = "MetaShift1" if name.lower() == "metashift" else name
     path = Path(name).expanduser()
@@ -31,7 +30,7 @@ def find_dataset(name: str, columns: Columns | None = None) -> DatasetSpec:
     if not DATASETS.get(name):
         if name and path.exists():
             place = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-            return spec_for(place, columns or Columns())
+            return spec_for(place, request or DataRequest({}))
         if path.suffix or path.name != name:
             raise UserError(f"There is no table or folder at {name}. Check the path.")
     return DATASETS.find(name)

@@ -12,6 +12,12 @@ from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, Space, option
+from asgdro_plugin.registry import NAME
+
+
+def is_path(dataset: str) -> bool:
+    """Whether a run's data set is a user's own."""
+    return not NAME.fullmatch(dataset)
 
 
 class Loading(Settings):
@@ -35,6 +41,8 @@ class DataRequest:
     fold: str | None = None
     download: bool = False
     columns: Columns = field(default_factory=Columns)
+    as_released: bool = False
+    """Read a user's own data as the first release did, for the runs and sweeps that it began."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,10 @@ class DatasetSpec:
     """``module:function`` for a quick look at the data folder. It takes this entry and the folder."""
     revised: Callable[[Mapping[str, Any]], Space] = lambda given: {}
     """What version 2 of the defaults changes in ``space``, given what a user set."""
+
+    @property
+    def is_own(self) -> bool:
+        return is_path(self.name)
 
     @property
     def is_table(self) -> bool:

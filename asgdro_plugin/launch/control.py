@@ -5,12 +5,12 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from asgdro_plugin.data.own.manifest import read_manifest
 from asgdro_plugin.launch import slurm
+from asgdro_plugin.launch.history import History
 from asgdro_plugin.launch.local import run_locally
 from asgdro_plugin.launch.resources import Slot
 from asgdro_plugin.launch.worker import Ending, Outcome, job_command
@@ -20,7 +20,7 @@ from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
 
 log = logging.getLogger(__name__)
-State = Literal["done", "damaged", "running", "queued", "failed", "incomplete", "not started"]
+State = Literal["done", "damaged", "running", "queued", "failed", "incomplete", "stopped", "not started"]
 STARTABLE: tuple[State, ...] = ("damaged", "failed", "incomplete", "not started")
 
 
@@ -49,13 +49,13 @@ def summary(states: Mapping[Path, State]) -> str:
     return f"{len(states):,} jobs: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.items()))
 
 
-def check_data(jobs: Sequence[Job]) -> None:
-    """A missing or misshapen data folder is refused once, before any job starts."""
+def check_data(jobs: Sequence[Job], history: History) -> None:
+    """Missing or misshapen data is refused once, and its files are read once, before any job starts."""
     for job in {(job.dataset, job.data_dir, job.groupby): job for job in jobs if not job.download}.values():
-        checked = plan(job)
+        checked = plan(replace(job, output_dir=history.root))
         checked.dataset.check(checked.job.data_dir)
-        if checked.dataset.is_table:
-            read_manifest(Path(checked.dataset.name), checked.request).check_files_exist()
+        if checked.dataset.folder or checked.dataset.is_own:
+            history.fingerprint(checked)
 
 
 @dataclass
@@ -63,6 +63,7 @@ class Launch:
     """Counts the jobs' outcomes, and shows each failure as it happens."""
 
     outcomes: Counter[Outcome] = field(default_factory=Counter)
+    stopped: dict[Path, State] = field(default_factory=dict)
 
     def locally(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
         run_locally(jobs, slots, self._note)
@@ -84,6 +85,8 @@ class Launch:
 
     def _note(self, job: Job, ending: Ending) -> None:
         self.outcomes[ending.outcome] += 1
+        if ending.outcome == Outcome.INTERRUPTED and not RunFolder(job.output_dir).is_finished:
+            self.stopped[job.output_dir] = "stopped"
         if ending.outcome == Outcome.FAILED:
             path = RunFolder(job.output_dir).log
             tail = tail_of(path)

@@ -16,7 +16,6 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.errors import Interrupted
 from asgdro_plugin.launch.resources import Slot
 from asgdro_plugin.launch.worker import Ending, Outcome, run_job
@@ -24,6 +23,7 @@ from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.plan import dataset_of
 
 SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -46,7 +46,7 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot], on_end: Callable[[Jo
                         ended = running.pop(messages)
                         free.append(ended.slot)
                         on_end(ended.job, ending)
-                        advance(1)
+                        advance(ending.outcome != Outcome.INTERRUPTED)
         finally:
             for each in running.values():
                 each.process.kill()
@@ -57,7 +57,7 @@ def run_locally(jobs: Sequence[Job], slots: Sequence[Slot], on_end: Callable[[Jo
 def _context(jobs: Sequence[Job]) -> Any:
     if not sys.platform.startswith("linux"):  # Elsewhere these libraries are not safe to fork.
         return multiprocessing.get_context("spawn")
-    loaders = [find_dataset(name, job).loader for name, job in {job.dataset: job for job in jobs}.items()]
+    loaders = [dataset_of(job).loader for job in {job.dataset: job for job in jobs}.values()]
     modules = [__name__, "asgdro_plugin.training.loop", "torch._dynamo", "timm"]  # Optimisers import dynamo.
     modules += [loader.partition(":")[0] for loader in loaders if isinstance(loader, str)]
     modules += [ALGORITHMS.find(name).heavy_module for name in {job.algorithm for job in jobs}]

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from asgdro_plugin.data.inputs.registry import KINDS
-from asgdro_plugin.data.own.manifest import TableLimits
+from asgdro_plugin.data.own.tables import TableLimits
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError, closest

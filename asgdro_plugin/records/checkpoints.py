@@ -1,5 +1,6 @@
 """Checkpoints: tensors and plain data only, so that loading one never runs code."""
 
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,16 @@ def save_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
         torch.save({**content, **stamp()}, file)
 
 
+def check_checksums(path: Path) -> None:
+    """``torch.load`` does not, so it would take damaged weights as they are."""
+    with zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"it is damaged: {damaged} fails its checksum")
+
+
 def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
+        check_checksums(path)
         content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage shows as any of several errors.
         raise UserError(

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from asgdro_plugin import progress
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.shard_store import KEY_BYTES, ShardStore
+
+CHUNK_BYTES = 2**17
 
 
 def digest(content: bytes) -> bytes:
@@ -16,21 +18,34 @@ def digest(content: bytes) -> bytes:
 
 def file_digests(paths: Sequence[str], cache_root: Path) -> tuple[list[bytes], list[bytes]]:
     """The digests, and the stamps that they are remembered under, so an unchanged file is not read again."""
-    store, fresh = ShardStore(cache_root / "files"), {}
+    store = ShardStore(cache_root / "files")
     try:
         stamps = [stamp_of(path) for path in paths]
         path_of = dict(zip(stamps, paths, strict=True))
-        store.missing(path_of)
-        known = {stamp: found for stamp in path_of if (found := store.get(stamp))}
-        with progress.task("Reading files", len(path_of) - len(known)) as advance:
-            for stamp in (stamp for stamp in path_of if stamp not in known):
-                fresh[stamp] = digest(Path(path_of[stamp]).read_bytes())
-                advance(1)
+        known = store.get_many(path_of)
+        if len(known) < len(path_of):
+            with store.filling():
+                known = store.get_many(path_of)
+                known |= _read({stamp: path for stamp, path in path_of.items() if stamp not in known}, store)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename} ({error.strerror}). Replace or remove it.") from None
+    return [known[stamp] for stamp in stamps], stamps
+
+
+def _read(path_of: Mapping[bytes, str], store: ShardStore) -> dict[bytes, bytes]:
+    fresh = {}
+    try:
+        with progress.task("Reading files", len(path_of)) as advance:
+            for stamp, path in path_of.items():
+                whole = hashlib.sha256()
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                    while chunk := file.read(CHUNK_BYTES):
+                        whole.update(chunk)
+                fresh[stamp] = whole.digest()[:KEY_BYTES]
+                advance(1)
     finally:
         store.write(fresh)
-    return [known.get(stamp) or fresh[stamp] for stamp in stamps], stamps
+    return fresh
 
 
 def stamp_of(path: str) -> bytes:

@@ -1,5 +1,6 @@
 """The ``model.pkl`` that DomainBed saves, read as tensors and plain data so that no code in it runs."""
 
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.records.checkpoints import check_checksums
 
 NEEDED_ARGS = {"dataset", "algorithm", "test_envs", "trial_seed", "holdout_fraction", "seed"}
 
@@ -24,6 +26,8 @@ class HostModel(NamedTuple):
 
 def load_host_model(path: Path) -> HostModel:
     try:
+        if zipfile.is_zipfile(path):  # Before 1.6, torch wrote no archives.
+            check_checksums(path)
         with torch.serialization.safe_globals(_numpy_scalars()):
             saved = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage shows as any of several errors.

@@ -27,6 +27,11 @@ FAILED, SLURM_ID = ".failed", ".slurm_id"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
 REMEDY = "Nothing was changed. Choose another --output_dir."
 LINES_OF_TAIL = 15
+DATA_CHANGES = {
+    "data": ", so its inputs, labels or splits have changed",
+    "data.groups": ", so its groups have changed",
+    "data.order": ", so the same examples come in another order",
+}
 
 
 class FolderBusy(UserError):
@@ -101,7 +106,7 @@ class RunFolder:
         path = self.path if self.path.is_file() else self.path / {"selected": SELECTED, "last": LAST}[which]
         if self.host_model:
             raise UserError(f"{self.path} is DomainBed's, which saves no preprocessing. Use `asgdro train`.")
-        if path.is_file():
+        if path.is_file() or (self.is_done and self.last_checkpoint.exists()):  # It may be made again.
             return path
         raise UserError(
             f"There is no {path}. Give the folder of one run that has been evaluated and kept its models. "
@@ -114,7 +119,7 @@ class RunFolder:
         names += [f"step{step}.pt", f"model_step{step}.pkl"]
         return next((self.path / name for name in names if (self.path / name).exists()), None)
 
-    def _work(self) -> list[str]:
+    def work(self) -> list[str]:
         """The names of any results and models in the folder."""
         names = [RESULTS, DONE, LAST, SELECTED, PREDICTIONS, HOST_MODEL]
         return [path.name for name in [*names, "step*.pt"] for path in self.path.glob(name)]
@@ -122,7 +127,7 @@ class RunFolder:
     def check_is_no_run(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, not a folder. {REMEDY}")
-        if taken := self._work():
+        if taken := self.work():
             raise UserError(f"{self.path} holds {', '.join(taken[:4])} from a different run. {REMEDY}")
 
     def check_holds(self, identity: Mapping[str, Any]) -> None:
@@ -131,14 +136,17 @@ class RunFolder:
             self.check_is_no_run()
             return
         stored = self.identity()
-        if not self._work():  # It failed before its first evaluation, so a corrected run may take over.
+        if not self.work():  # It failed before its first evaluation, so a corrected run may take over.
             return
-        changes = [
+        keys = sorted({*identity, *(key for key in stored if key.startswith("hparams."))})
+        keys = [key for key in keys if stored.get(key) != identity.get(key)]
+        # One change to the data shows in several of its hashes, and the first says the most.
+        keys = [key for key in keys if key not in DATA_CHANGES or key == min(DATA_CHANGES.keys() & keys)]
+        if changes := [
             f"{key} is {_shown(stored, key)} there and {_shown(identity, key)} here"
-            for key in sorted({*identity, *(key for key in stored if key.startswith("hparams."))})
-            if stored.get(key) != identity.get(key)
-        ]
-        if changes:
+            + DATA_CHANGES.get(key, "")
+            for key in keys
+        ]:
             more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes[:4])}{more}. {REMEDY}")
         if not (self.last_checkpoint.exists() or (self.path / SPARE_RESULTS).exists() or self.is_finished):
@@ -146,17 +154,19 @@ class RunFolder:
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the run's results."""
-        path = self.path / MANIFEST
+        return dict(self.manifest()["identity"])
+
+    def manifest(self) -> dict[str, Any]:
+        """Empty for a run that is not ours."""
+        if not (path := self.path / MANIFEST).exists():
+            return {}
         try:
-            manifest = json.loads(path.read_bytes())
-            identity = dict(manifest["identity"])
+            manifest = dict(json.loads(path.read_bytes()))
+            dict(manifest["identity"])
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path} is damaged, or is not ours. Choose another folder.") from None
         check_format(manifest, path)
-        return identity
-
-    def data_fingerprint(self) -> str | None:
-        return self.identity().get("data") if (self.path / MANIFEST).exists() else None
+        return manifest
 
     @contextmanager
     def locked(self, timeout: float) -> Iterator[None]:
@@ -183,14 +193,14 @@ class RunFolder:
         except UserError as error:
             return isinstance(error, FolderBusy)
 
-    def claim(self, identity: Mapping[str, Any], split_csv: str | None = None) -> None:
+    def claim(self, identity: Mapping[str, Any], notes: Mapping[str, Any], split_csv: str | None) -> None:
         """Make the locked folder this run's."""
         self.check_holds(identity)
         self.mark_failed(False)
-        if not self._work():
+        if not self.work():
             if split_csv and (self.path / SPLIT).exists() and not (self.path / MANIFEST).exists():
                 raise UserError(f"{self.path} holds a {SPLIT} that is not ours. {REMEDY}")
-            manifest = {"identity": identity, **stamp()}
+            manifest = {"identity": identity, **notes, **stamp()}
             write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
             if split_csv:
                 write_text(self.path / SPLIT, split_csv)

@@ -12,6 +12,7 @@ import uuid
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -86,6 +87,17 @@ class ShardStore:
             self._discard(path)
         del self._places[key]
         return None
+
+    def get_many(self, keys: Collection[bytes]) -> dict[bytes, bytes]:
+        """For small entries. Each file that holds one is read whole, and once."""
+        self.missing(keys)
+        found, file = {}, cache(lambda path: Path(path).read_bytes())
+        for key in self._places.keys() & keys:
+            path, offset, length, checksum = self._places[key]
+            with suppress(OSError):
+                if zlib.crc32(key + (content := file(path)[offset : offset + length])) == checksum:
+                    found[key] = content
+        return found | {key: other for key in keys if key not in found and (other := self.get(key))}
 
     def _discard(self, path: str) -> None:
         log.warning("%s is damaged. What it held will be computed again.", path)

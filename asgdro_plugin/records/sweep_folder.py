@@ -7,7 +7,17 @@ from pathlib import Path
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.files import write_text
-from asgdro_plugin.records.run_folder import FAILED, HOST_LOG, MANIFEST, RESULTS, SLURM_ID, RunFolder
+from asgdro_plugin.records.run_folder import (
+    FAILED,
+    HOST_LOG,
+    HOST_MODEL,
+    LAST,
+    MANIFEST,
+    RESULTS,
+    SELECTED,
+    SLURM_ID,
+    RunFolder,
+)
 
 JOB_LIST, SLURM_LOGS, DEFAULTS = ".jobs", ".slurm", ".defaults_version"
 DEFAULTS_VERSION = 2
@@ -25,7 +35,8 @@ def find_runs(root: Path) -> list[RunFolder]:
             continue
         seen.add((status.st_dev, status.st_ino))
         children[:] = sorted(child for child in children if not child.startswith("."))
-        if {RESULTS, MANIFEST, FAILED, SLURM_ID} & set(names) or {HOST_LOG, "err.txt"} <= set(names):
+        marks = {RESULTS, MANIFEST, FAILED, SLURM_ID, HOST_MODEL} & set(names)
+        if marks or {LAST, SELECTED} <= set(names) or {HOST_LOG, "err.txt"} <= set(names):
             runs.append(RunFolder(Path(parent)))
     return runs
 
@@ -55,6 +66,9 @@ def note_jobs(root: Path, folders: Sequence[Path]) -> None:
         write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
 
 
+def jobs_listed(root: Path) -> list[str]:
+    return (root / JOB_LIST).read_text("utf-8").split() if (root / JOB_LIST).exists() else []
+
+
 def jobs_not_started(root: Path) -> list[Path]:
-    listed = (root / JOB_LIST).read_text("utf-8").split() if (root / JOB_LIST).exists() else []
-    return [root / name for name in listed if not (root / name).exists()]
+    return [root / name for name in jobs_listed(root) if not (root / name).exists()]

@@ -1,29 +1,36 @@
 """What a reader must know before trusting a row: runs that are not alike, or not used."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
+from asgdro_plugin.data.inputs.registry import KINDS
 from asgdro_plugin.methods.flat_names import traits_of
+from asgdro_plugin.models.settings import ClipModel, Network
+from asgdro_plugin.reporting.datasets import grouping_of
+from asgdro_plugin.reporting.rows import differences, groups_keys, shown_values, value_of
 from asgdro_plugin.reporting.runs import Run, grouped
+from asgdro_plugin.training.identity import GROUPING
 
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:
-    """For the runs of one algorithm on one data set."""
-    row = f"{runs[0].title} on {runs[0].args['dataset']}"
+    """For the runs of one row."""
+    row = f"{runs[0].title} on {runs[0].dataset}"
     scored = [run for run in runs if len(run.args["test_envs"]) <= 1]
-    if not scored:
-        yield f"{row} has no score: that takes a run with a single test environment."
-    places = grouped(scored, lambda run: (run.trial, tuple(run.args["test_envs"])))
-    if len({frozenset(run.identity.setting for run in there) for there in places.values()}) > 1:
+    places = list(grouped(scored, lambda run: (run.trial, tuple(run.args["test_envs"]))).values())
+    names = differences(places)
+    if len({frozenset(run.args["hparams_seed"] for run in there) for there in places}) > 1:
+        names.append("hparams_seed")
+    if names or len({len({run.identity.setting for run in there}) for there in places}) > 1:
         yield (
             f"{row}: its trials or test domains did not all try the same settings "
-            f"({', '.join(_differences(scored)) or 'hparams_seed'}), so its figures mix unlike runs."
+            f"({', '.join(names) or 'some jobs are missing'}), so its figures mix unlike runs."
         )
-    elif unusual := [
-        n for n in _differences(scored) if n in runs[0].identity.conditions or not traits_of(n).is_tuned
+    varied = {name for there in places for name in differences([[run] for run in there])} - set(names)
+    if unusual := [
+        n for n in sorted(varied) if n in runs[0].identity.conditions or not traits_of(n).is_tuned
     ]:
         yield f"{row}: selection chose among runs that differ in {', '.join(unusual)}."
     if runs[0].environments and any(
-        len({run.identity.setting for run in there}) < len(there) for there in places.values()
+        len({run.identity.setting for run in there}) < len(there) for there in places
     ):
         yield (
             f"{row}: some runs repeat a trial, test domain and hyperparameters. As in DomainBed, they "
@@ -31,19 +38,36 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
         )
 
 
-def _differences(runs: Sequence[Run]) -> list[str]:
-    given = [run.identity.overrides | run.identity.conditions for run in runs]
-    return sorted(_varied(given) | _varied([run.identity.undrawn for run in runs if run.identity.undrawn]))
+def unlike_rows(table: Sequence[Run]) -> Iterator[str]:
+    """Algorithms may be tuned apart, but should have the same length, groups, inputs and model."""
+    shared = {"epochs", *Network.names(), *ClipModel.names()}.union(*(kind.names() for kind in KINDS))
+    names = [*table[0].identity.conditions, *sorted(n for n in shared if traits_of(n).affects_results)]
+    keys = groups_keys(table)
+    has_other_groups = len({keys[grouping_of(run)] for run in table}) > 1
+    trained = [run for run in table if not run.algorithm or run.algorithm.gains_from_search()]
+    for name in [*names, *GROUPING * has_other_groups]:
+        readers = [r for r in trained if name not in shared or name in r.hparams or _takes(r, name)]
+        # Draws differ by chance, so a row stands for the runs that have a value by choice.
+        chosen = [
+            r
+            for r in readers
+            if not (name in r.hparams and r.args["hparams_seed"]) or name in r.identity.overrides
+        ]
+        rows = grouped(chosen, lambda run: run.title)
+        tried = {frozenset(repr(value_of(run, name)) for run in row) for row in rows.values()}
+        if len(tried) > 1 and len({run.args["algorithm"] for run in chosen}) > 1:
+            values = ", ".join(f"{title} {shown_values(row, name)}" for title, row in sorted(rows.items()))
+            yield f"{table[0].dataset}: the algorithms differ in {name} ({values})."
 
 
-def _varied(settings: Sequence[Mapping[str, object]]) -> set[str]:
-    return {name for name in set().union(*settings) if len({repr(each.get(name)) for each in settings}) > 1}
+def _takes(run: Run, name: str) -> bool:
+    return name in (run.algorithm or Network).names()
 
 
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     """Leave-one-out needs, beside each run that holds out one domain, those that hold out a second."""
     for dataset, own in grouped(
-        (run for run in runs if len(run.environments) > 2), lambda run: run.args["dataset"]
+        (run for run in runs if len(run.environments) > 2), lambda run: run.dataset
     ).items():
         names = own[0].environments
         present = {
@@ -68,7 +92,7 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
 
 def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
     searched = (run for run in runs if not run.algorithm or run.algorithm.gains_from_search())
-    for dataset, own in grouped(searched, lambda run: run.args["dataset"]).items():
+    for dataset, own in grouped(searched, lambda run: run.dataset).items():
         by_algorithm = grouped(own, lambda run: run.title)
         draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}
         if len(set(draws.values())) > 1:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.records.scores import display_scale
 from asgdro_plugin.records.sweep_folder import jobs_not_started
-from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches
+from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches, unlike_rows
+from asgdro_plugin.reporting.rows import pooled
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
 
@@ -50,7 +50,8 @@ class Cell:
 class Report:
     root: Path
     runs: list[Run]
-    unfinished: list[RunFolder]
+    left_out: dict[Path, str]
+    """The folders that no cell counts, each with a phrase that says why."""
     cells: list[Cell] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)
@@ -62,21 +63,26 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{folder.path} is unfinished, and is left out." for folder in self.unfinished] + self.notes
+        return [f"{path} {reason}, and is left out." for path, reason in self.left_out.items()] + self.notes
 
 
 def build_report(root: Path, selection: str | None = None) -> Report:
     report = Report(root, *load_runs(root))
+    report.runs = pooled(report.runs, report.notes)
     order = {name: position for position, name in enumerate(ALGORITHMS.built_in())}
-    experiments = grouped(report.runs, lambda run: (run.args["dataset"], run.title))
-    for names in sorted(experiments, key=lambda pair: (pair[0], order.get(pair[1], len(order)), pair[1])):
-        runs = experiments[names]
+    experiments = grouped(report.runs, lambda run: (run.dataset, run.title))
+    rank = {names: order.get(runs[0].args["algorithm"], len(order)) for names, runs in experiments.items()}
+    for names in sorted(experiments, key=lambda pair: (pair[0], rank[pair], pair[1])):
+        runs, start = experiments[names], len(report.cells)
         if runs[0].environments:
             for rule in (rule for rule in DOMAIN_RULES if selection in (None, rule)):
                 report.cells += _domain_cells(*names, rule, runs)
         elif selection in (None, "validation"):
             report.cells += _fixed_split_cells(*names, runs)
+        report.left_out |= _uncounted(runs, report.cells[start:], selection)
         report.notes += caveats(runs)
+    for table in grouped(report.runs, lambda run: run.dataset).values():
+        report.notes += unlike_rows(table)
     report.notes += uneven_searches(report.runs)
     picks = (pick for cell in report.cells for pick in cell.picks)
     if blind := {pick.run.folder.path for pick in picks if not np.isfinite(pick.validation)}:
@@ -88,6 +94,26 @@ def build_report(root: Path, selection: str | None = None) -> Report:
     if selection in (None, "leave_one_out"):
         report.lacking += pairs_lacking(report.runs)
     return report
+
+
+def _uncounted(runs: Sequence[Run], cells: Sequence[Cell], selection: str | None) -> dict[Path, str]:
+    """A run that lost its trial's selection was counted, and so was one that --selection passes over."""
+    by_pairs = (pick.run for cell in cells if cell.selection == "leave_one_out" for pick in cell.picks)
+    paired, reasons = {(run.trial, *run.args["test_envs"]) for run in by_pairs}, {}
+    for run in runs:
+        held_out, path = run.args["test_envs"], run.folder.path
+        if not run.environments:
+            if all(run.records[-1].get(f"test_{metric}") is None for metric in [*run.headline, "acc"]):
+                reasons[path] = "has no labelled test examples"
+        elif not held_out:
+            reasons[path] = "holds out no domain, so it has no test score"
+        elif len(held_out) > 2:
+            reasons[path] = f"holds out {len(held_out)} domains, which no selection rule reads"
+        elif len(held_out) == 2 and selection in (None, "leave_one_out"):
+            places = ((run.trial, env) for env in held_out)
+            if paired.isdisjoint(places):
+                reasons[path] = "holds out two domains, and leave-one-out selection lacks its other runs"
+    return reasons
 
 
 def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) -> Iterator[Cell]:

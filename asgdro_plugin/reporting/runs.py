@@ -1,7 +1,8 @@
 """The runs under a folder, read for a report."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, takewhile
@@ -9,14 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records.run_folder import Record, RunFolder
+from asgdro_plugin.records.run_folder import DONE, MANIFEST, RESULTS, Record, RunFolder
 from asgdro_plugin.records.sweep_folder import find_runs
 from asgdro_plugin.seeding import has_sweep_seed
-from asgdro_plugin.training.identity import Identity
+from asgdro_plugin.training.identity import Identity, Origin
 
+log = logging.getLogger(__name__)
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
 STANDARD_METRICS = ("acc", "worst_group_acc")
 Key = TypeVar("Key", bound=Hashable)
@@ -27,12 +30,18 @@ Item = TypeVar("Item")
 class Run:
     folder: RunFolder
     records: list[Record]
-    remark: str = ""
+    origin: Origin
+    dataset: str
+    """Its table in a report."""
+    remarks: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
         """Its row in a report."""
-        return f"{self.args['algorithm']}{self.remark}"
+        return " ".join([self.args["algorithm"], *(f"({remark})" for remark in self.remarks)])
+
+    def remarked(self, remark: str) -> "Run":
+        return replace(self, remarks=(*self.remarks, remark))
 
     @property
     def args(self) -> dict[str, Any]:
@@ -49,7 +58,7 @@ class Run:
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(self.args, self.hparams)
+        return Identity(self.args, self.hparams, self.origin.weights, self.origin.data)
 
     @property
     def algorithm(self) -> type[Algorithm] | None:
@@ -79,31 +88,68 @@ class Run:
         return list(names) if len(names) == len(numbers) else numbers
 
 
-def load_runs(root: Path) -> tuple[list[Run], list[RunFolder]]:
-    """The finished runs, and the folders of the others."""
-    finished, unfinished = [], []
+def load_runs(root: Path) -> tuple[list[Run], dict[Path, str]]:
+    """The runs that can be read, and for each other folder a phrase that says why not."""
+    runs, left_out = [], {}
     for folder in find_runs(root):
-        records = folder.read_records() if folder.is_done else []
-        if records and records[-1]["args"].keys() >= REQUIRED_ARGS:
-            # DomainBed appends when a job is run again. Only the last attempt finished.
-            restarts = [i for i in range(1, len(records)) if records[i]["step"] <= records[i - 1]["step"]]
-            finished.append(Run(folder, records[max(restarts, default=0) :]))
+        attempts = _attempts(folder.read_records(warns=folder.is_done))
+        if reason := _why_unreadable(folder, attempts):
+            left_out[folder.path] = reason
         else:
-            unfinished.append(folder)
-    if not finished and not unfinished:
+            runs.append(Run(folder, attempts[-1], _origin(folder), attempts[-1][-1]["args"]["dataset"]))
+    if not runs and not left_out:
         raise UserError(f"There are no runs under {root}. Give the --output_dir of a run or a sweep.")
-    return list(_marked(finished)), unfinished
+    return runs, left_out
 
 
-def _marked(runs: list[Run]) -> Iterator[Run]:
-    """Runs on older defaults get a row of their own, where there are also some on today's."""
-    revised = [run for run in runs if run.hparams.get("defaults_version", 1) > 1]
-    rows = {(run.args["dataset"], run.title) for run in revised}
-    with_new_models = {run.args["dataset"] for run in revised if "backbone_preprocessing" in run.hparams}
-    for run in runs:
-        dataset, is_older = run.args["dataset"], run.hparams.get("defaults_version", 1) == 1
-        differs = (dataset, run.title) in rows or (dataset in with_new_models and "backbone" in run.hparams)
-        yield replace(run, remark=" (defaults 1)") if is_older and differs else run
+def _origin(folder: RunFolder) -> Origin:
+    try:
+        return Origin.of(folder)
+    except UserError:
+        log.warning("The %s of %s is damaged, so its data cannot be checked.", MANIFEST, folder.path)
+        return Origin()
+
+
+def _attempts(records: list[Record]) -> list[list[Record]]:
+    """DomainBed appends when a job is run again."""
+    attempts: list[list[Record]] = []
+    for record in records:
+        last = attempts[-1][-1] if attempts else None
+        if last is None or record["step"] <= last["step"]:
+            attempts.append([])
+        attempts[-1].append(record)
+    return attempts
+
+
+def _why_unreadable(folder: RunFolder, attempts: list[list[Record]]) -> str | None:
+    args = attempts[-1][-1]["args"] if attempts else {}
+    if "real_test_envs" in args:
+        return "comes from a fork of the SWAD family, which keeps its final scores in its own log"
+    if not (attempts and folder.is_done) or _is_cut_off(folder, attempts):
+        return "is unfinished"
+    if missing := REQUIRED_ARGS - args.keys():
+        return f"does not record its {min(missing)}"
+    if args.get("val_envs"):
+        return "was made with OoD-Bench's --val_envs, a rule that only that fork's collect_results applies"
+    domains = [f"env{i}_out_acc" for i in takewhile(lambda i: f"env{i}_out_acc" in attempts[-1][-1], count())]
+    needed = [*domains, *(f"env{i}_in_acc" for i in args["test_envs"])] if domains else ["selection_keys"]
+    lacking = next((key for record in attempts[-1] for key in needed if key not in record), None)
+    return lacking and f"has a record without {lacking}"
+
+
+def _is_cut_off(folder: RunFolder, attempts: list[list[Record]]) -> bool:
+    """DomainBed leaves an old `done` in place when it is run again. Only its records have mem_gb."""
+    *earlier, last = (attempt[-1] for attempt in attempts)
+    if "mem_gb" not in last:
+        return False
+    if steps := last["args"].get("steps"):
+        return bool(last["step"] + 1 < steps)
+    alike = [r for r in earlier if all(r["args"].get(n) == last["args"].get(n) for n in ("steps", "dataset"))]
+    if last["step"] < max((record["step"] for record in alike), default=0):
+        return True
+    known = DATASETS.built_in().get(last["args"].get("dataset"))
+    done, results = ((folder.path / name).stat().st_mtime for name in (DONE, RESULTS))
+    return bool(last["step"] + 1 != (known or DatasetSpec).steps and done + 1 < results)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

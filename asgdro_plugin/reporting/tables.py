@@ -42,12 +42,13 @@ def _trials(count: int) -> str:
 
 
 def tables_of(report: Report) -> list[Table]:
-    examples = {run.args["dataset"]: run for run in report.runs}
+    examples = {run.dataset: run for run in report.runs}
     tables = []
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
         trials = max(len(cell.values) for cell in cells)
         is_fixed = rule == "validation"
-        columns = examples[dataset].headline if is_fixed else [*examples[dataset].environments, AVERAGE]
+        own_runs = [run for run in report.runs if run.dataset == dataset]
+        columns = examples[dataset].headline if is_fixed else _domains_asked_for(own_runs)
         header = ["Algorithm", *(METRIC_TITLES.get(name, name) if is_fixed else name for name in columns)]
         rows = []
         for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items():
@@ -62,6 +63,12 @@ def tables_of(report: Report) -> list[Table]:
         title = f"{dataset}: test results{unit}, {_trials(trials)}, selected on "
         tables.append(Table(title + (_any_of(keys) if is_fixed else RULE_TITLES[rule]), header, rows))
     return tables + averages_of(report)
+
+
+def _domains_asked_for(runs: list[Run]) -> list[str]:
+    asked = {run.args["test_envs"][0] for run in runs if len(run.args["test_envs"]) == 1}
+    names = [name for env, name in enumerate(runs[0].environments) if env in asked]
+    return [*names, AVERAGE] if names == runs[0].environments else names
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -79,7 +86,9 @@ def averages_of(report: Report) -> list[Table]:
             by_dataset = {cell.dataset: cell for cell in own}
             mean = f"{fmean(cell.mean for cell in own):.1f}" if len(own) == len(datasets) else MISSING
             rows.append([algorithm, *(cell_text(by_dataset.get(name), trials) for name in datasets), mean])
-        if len(datasets) > 1:
+        # Two versions of one data set must not count as two data sets.
+        names = {run.args["dataset"] for run in report.runs if run.dataset in datasets}
+        if 1 < len(datasets) <= len(names):
             title = f"Averages: test results (%), {_trials(trials)}, selected on {RULE_TITLES[rule]}"
             tables.append(Table(title, ["Algorithm", *datasets, AVERAGE], rows))
     return tables
@@ -90,7 +99,7 @@ def selections_of(report: Report) -> list[Table]:
     tables = []
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
         picks = {(c.algorithm, c.test_env or "", id(p.record)): p for c in cells for p in c.picks}
-        varied = _varied_hparams(run for run in report.runs if run.args["dataset"] == dataset)
+        varied = _varied_hparams(run for run in report.runs if run.dataset == dataset)
         rows = []
         for (algorithm, test_env, _), pick in picks.items():
             run, hparams = pick.run, pick.run.hparams

@@ -65,17 +65,22 @@ class Job(DataFlags):
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False
     """Also keep the model of every evaluation, as step<N>.pt."""
+    began_at: str | None = None
+    """Set for you, where the first release began the run or its sweep: the path that your data had then."""
 
     def request(self, hparams: Mapping[str, Any]) -> DataRequest:
         shared = DataRequest.__dataclass_fields__.keys() & self.__dataclass_fields__.keys()
         own: dict[str, Any] = {"hparams": hparams, "test_envs": tuple(self.test_envs or ()), "columns": self}
+        own["as_released"] = bool(self.began_at)
         return DataRequest(**{name: getattr(self, name) for name in shared} | own)
 
     @property
     def args(self) -> dict[str, Any]:
         """The flags, as DomainBed records them."""
         args: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
-        return {name: value for name, value in args.items() if (name, value) != ("feature_columns", None)}
+        # Flags that the first release lacked are recorded only where they say something.
+        later = {"feature_columns": None, "layout": None, "began_at": self.began_at and self.dataset}
+        return {name: value for name, value in args.items() if name not in later or value != later[name]}
 
     def flags_given(self) -> dict[str, Any]:
         """The flags that differ from their defaults. The data set and algorithm are always among them."""

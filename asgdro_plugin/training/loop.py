@@ -9,12 +9,13 @@ from asgdro_plugin.data.loading import seeded
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.records.checkpoints import load_checkpoint
+from asgdro_plugin.records.repairs import repair
 from asgdro_plugin.records.run_folder import MANIFEST, Record, RunFolder
 from asgdro_plugin.records.run_log import logging_to
 from asgdro_plugin.registry import warn_of_broken_plugins
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.devices import seed_torch
-from asgdro_plugin.training.identity import Identity
+from asgdro_plugin.training.identity import Identity, Origin
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.plan import Plan
 from asgdro_plugin.training.stages import Stages
@@ -35,9 +36,13 @@ def train(plan: Plan, *, holds_folder: bool = False) -> list[Record]:
     warn_of_broken_plugins()
     if begun := _begun(folder):
         plan = plan.with_defaults_of(Identity(begun["args"], begun["hparams"]))
-    folder.check_holds(plan.identity.stored)
+    folder.check_holds(_as_stored(plan.identity, folder))
     with joining(plan.job.device) as team:
         return _train(plan, folder, team, holds_folder, begun.get("schedule"))
+
+
+def _as_stored(identity: Identity, folder: RunFolder) -> dict[str, Any]:
+    return identity.stored(as_released=Origin.of(folder).is_released and bool(folder.work()))
 
 
 def _begun(folder: RunFolder) -> dict[str, Any]:
@@ -53,15 +58,22 @@ def _begun(folder: RunFolder) -> dict[str, Any]:
 def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool, lengths: Any) -> list[Record]:
     job, algorithm = plan.job, plan.algorithm
     data = plan.dataset.load(plan.request)
-    identity = replace(plan.identity, data=data.fingerprint()).stored
+    origin = Origin(plan.fingerprint(data), plan.identity.weights, job.dataset, job.began_at)
+    identity = _as_stored(replace(plan.identity, data=origin.data), folder)
+    if job.began_at and Origin.of(folder).is_released and not plan.may_have_moved_from(job.began_at):
+        identity["dataset"] = job.dataset
     identity["processes"] = team.size if team.size > 1 else None
     folder.check_holds(identity)
     if team.leads:
         folder.restore_spare_results()
     if team.gather(folder.is_finished)[0]:
+        if team.leads:
+            repair(folder)
         log.info("%s is finished already.", folder.path)
         return folder.read_records()
 
+    for warning in data.warnings:
+        log.warning("%s", warning)
     schedule = Schedule(**lengths) if lengths else plan.schedule(data)
     # With the trial in the seed, trials differ even where the splits are fixed.
     seed = seed_hash(job.seed, job.trial_seed)
@@ -85,7 +97,9 @@ def _train(plan: Plan, folder: RunFolder, team: Team, holds_folder: bool, length
             folder.check_holds(identity)
             held.enter_context(logging_to(folder))
         if team.leads:
-            folder.claim(identity, data.split_csv)
+            folder.claim(identity, origin.as_notes(), data.split_csv)
+            for sentence in data.reading:
+                log.info("%s", sentence)
         if team.gather(folder.is_finished)[0]:  # By another process, while this one was getting ready.
             return folder.read_records()
         state.resume()

@@ -17,9 +17,11 @@ from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.records.sweep_folder import defaults_version_of
 from asgdro_plugin.seeding import replicate_number
-from asgdro_plugin.training.identity import Identity
+from asgdro_plugin.training.fingerprint import Fingerprint, fingerprint_of, weights_digests
+from asgdro_plugin.training.identity import Identity, Origin
 from asgdro_plugin.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -36,13 +38,22 @@ class Plan:
     def algorithm(self) -> Algorithm:
         return ALGORITHMS.find(self.job.algorithm).of(self.hparams)
 
-    @property
+    @cached_property
     def identity(self) -> Identity:
-        return Identity(self.job.args, self.hparams)
+        return Identity(self.job.args, self.hparams, weights_digests(self.hparams))
 
     @property
     def request(self) -> DataRequest:
         return self.job.request(self.hparams)
+
+    def fingerprint(self, data: GroupedData | None = None) -> Fingerprint:
+        return fingerprint_of(data or self.dataset.load(self.request), self.dataset, self.request)
+
+    def may_have_moved_from(self, place: str) -> bool:
+        """The first release's fingerprint cannot tell a copy from other pictures in the same folders."""
+        if place == self.job.dataset or not Path(place).exists():
+            return True
+        return plan(replace(self.job, dataset=place)).fingerprint()[:2] == self.fingerprint()[:2]
 
     def schedule(self, data: GroupedData) -> Schedule:
         job, dataset, epochs = self.job, self.dataset, self.algorithm.epochs
@@ -69,16 +80,25 @@ class Plan:
 
 def plan(job: Job) -> Plan:
     """Check all that can be checked without loading data."""
-    dataset, algorithm = find_dataset(job.dataset, job), ALGORITHMS.find(job.algorithm)
+    folder = RunFolder(Path(job.output_dir).expanduser())
+    job = replace(job, began_at=job.began_at or (Origin.of(folder).began_at if folder.work() else None))
+    dataset, algorithm = dataset_of(job), ALGORITHMS.find(job.algorithm)
     _check_numbers(job)
     for name in Columns.__dataclass_fields__:
-        if getattr(job, name) and not dataset.is_table:
-            raise UserError(f"--{name} is for tables, and {dataset.name} is none. Remove it.")
+        if getattr(job, name) and not (dataset.is_own if name == "layout" else dataset.is_table):
+            what = "your own folders" if name == "layout" else "tables"
+            raise UserError(f"--{name} is for {what}, and {dataset.name} is none. Remove it.")
+    job = replace(job, began_at=job.began_at if dataset.is_own else None)
     job = replace(job, dataset=dataset.name, algorithm=algorithm.__name__, test_envs=_test_envs(job, dataset))
     data_dir = job.data_dir and Path(job.data_dir).expanduser().absolute()
     job = replace(job, output_dir=Path(job.output_dir).expanduser(), data_dir=data_dir)
     job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
     return Plan(job, dataset, _hparams(job, dataset, algorithm))
+
+
+def dataset_of(job: Job) -> DatasetSpec:
+    given = {name: value for name, value in parse_json(job.hparams).items() if value is not None}
+    return find_dataset(job.dataset, job.request(given))
 
 
 def _check_numbers(job: Job) -> None:

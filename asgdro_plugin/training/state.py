@@ -1,20 +1,25 @@
 """All that a run carries from step to step, and how it reaches the run folder and comes back."""
 
+import logging
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights, save_checkpoint
+from asgdro_plugin.records.repairs import repair
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
 from asgdro_plugin.training.plan import Plan
 from asgdro_plugin.training.stages import Stages
 from asgdro_plugin.training.team import Team
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -85,6 +90,11 @@ class RunState:
         restore_random_state(saved["random_states"][self.team.rank], self.team.device)
         if self.team.leads:
             self._write_what_follows()  # The process may have died just after the commit.
+            try:
+                if self.records:
+                    repair(self.folder)
+            except UserError as error:  # A later step may yet be selected, and the scores stand anyway.
+                log.warning("%s Training goes on.", error)
 
     def _model(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.registry import DATASETS, find_dataset
+from asgdro_plugin.data.spec import is_path
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights
+from asgdro_plugin.records.repairs import load_selected
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.registry import NAME
+from asgdro_plugin.training.fingerprint import fingerprint_of
+from asgdro_plugin.training.identity import Origin
 from asgdro_plugin.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -34,24 +37,29 @@ class StoredRun:
     def data(self, data_dir: Path | None = None, dataset: str | None = None) -> GroupedData:
         """Without augmentation. The arguments say where the data is, if it has moved."""
         job = stored_job(self.args, self.file, data_dir, dataset)
-        if NAME.fullmatch(self.args["dataset"]):
-            spec = DATASETS.find(job.dataset, needed_by=self.file)
-        elif dataset or Path(job.dataset).exists():
-            spec = find_dataset(job.dataset, job)
-        else:
+        if is_path(self.args["dataset"]) and not (dataset or Path(job.dataset).exists()):
             raise UserError(
                 f"{self.file} was trained on {job.dataset}, now gone. Give its path as --dataset."
             )
-        data = spec.load(job.request({**self.hparams, "data_augmentation": False}))
-        fingerprint = RunFolder(self.file.parent).data_fingerprint()
-        is_alike = data.task.group_sizes == self.method.task.group_sizes
-        if not (is_alike and fingerprint in (None, data.fingerprint())):
+        origin, task = Origin.of(RunFolder(self.file.parent)), self.method.task
+        # A checkpoint without its folder has only the version of its defaults to tell its age.
+        is_old = origin.began_at if origin.dataset else self.hparams.get("defaults_version", 1) == 1
+        is_old = is_old and not (job.layout or task.encoding)
+        request = replace(job.request({**self.hparams, "data_augmentation": False}), as_released=bool(is_old))
+        if is_path(self.args["dataset"]):
+            spec = find_dataset(job.dataset, request)
+        else:
+            spec = DATASETS.find(job.dataset, needed_by=self.file)
+        data = spec.load(request)
+        is_alike = (data.task.class_names, data.task.group_sizes) == (task.class_names, task.group_sizes)
+        if not (is_alike and origin.data.is_found_in(fingerprint_of(data, spec, request))):
             raise other_data(self.file, job)
         return data
 
 
 def read_run(path: Path, checkpoint: str) -> StoredRun:
-    saved = load_checkpoint(file := RunFolder(path).model_file(checkpoint))
+    folder = RunFolder((file := RunFolder(path).model_file(checkpoint)).parent)
+    saved = load_selected(folder) if file == folder.selected_checkpoint else load_checkpoint(file)
     if not {"task", "model", "args", "hparams"} <= saved.keys():
         raise UserError(f"{file} is not a model that `asgdro train` saved. Give the run's folder.")
     algorithm = ALGORITHMS.find(saved["args"]["algorithm"], needed_by=file).of(saved["hparams"])
@@ -63,7 +71,7 @@ def read_run(path: Path, checkpoint: str) -> StoredRun:
 
 def stored_job(args: Mapping[str, Any], file: Path, data_dir: Path | None, dataset: str | None) -> Job:
     flags = {name: value for name, value in args.items() if name in Job.__dataclass_fields__}
-    if dataset and NAME.fullmatch(args["dataset"]):
+    if dataset and not is_path(args["dataset"]):
         log.warning("%s was trained on %s, so --dataset does not apply to it.", file, args["dataset"])
     elif dataset:
         flags["dataset"] = dataset

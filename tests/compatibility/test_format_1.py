@@ -1,15 +1,19 @@
 """What commit 169a909 computed and stored, against this release."""
 
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
+from asgdro_plugin import load_run
 from asgdro_plugin.methods.algorithms.supervised import Supervised
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
+from tests.compatibility.own_data import FLAGS, HPARAMS, write_own_data
 from tests.compatibility.seeded_runs import CASES, records_of, write_fixed_clip
-from tests.support import FIXTURES, contents, load_data, read_records, write_domains
+from tests.support import FIXTURES, contents, read_records, write_domains
 
 STORED = FIXTURES / "format_1"
 ONE_EXAMPLE = 0.011  # Of the smallest group or split that is scored. Rounding may tip it.
@@ -45,10 +49,48 @@ def test_a_stored_sweep_is_found_resumed_and_reported(asgdro, tmp_path):
     assert (report.err, {row["trials"] for row in json.loads(report.out)}) == ("", {2})
 
 
+@pytest.fixture
+def own_sweep(asgdro, tmp_path):
+    """Its data has moved from /data."""
+    sweep, datasets = (
+        shutil.copytree(STORED / "own_sweep", tmp_path / "sweep"),
+        write_own_data(tmp_path / "data"),
+    )
+    flags = ["--datasets", *datasets, *FLAGS, "--hparams", HPARAMS, "--n_trials", 2, "--output_dir", sweep]
+    return sweep, datasets, lambda *more: asgdro("sweep", "launch", *flags, *more)
+
+
+def test_a_stored_sweep_on_own_data_goes_on_after_a_move(asgdro, own_sweep):
+    sweep, datasets, launch = own_sweep
+    names, stopped = (sweep / ".jobs").read_text().split(), next(sweep.glob("t_*"))
+    assert launch().err.startswith("4 jobs: 1 done, 1 incomplete, 2 not started")
+    assert launch().err.startswith("4 jobs: 4 done")
+    assert "resuming at step 1" in (stopped / "train.log").read_text()
+    seeds = [read_records(sweep / name)[-1]["args"]["seed"] for name in names]
+    assert seeds == [919115904, 881626718, 1484224271, 728309477]
+    assert {tuple(load_run(run).class_names) for run in sweep.glob("*trial1")} == {("10", "2")}
+    report = asgdro("report", sweep, "--format", "json")
+    rows = {(row["dataset"], row["algorithm"], row["trials"]) for row in json.loads(report.out)}
+    assert (report.err, rows) == ("", {(dataset, "ERM", 2) for dataset in datasets})
+    asgdro("hessian", stopped)
+
+
+def test_a_stored_sweep_notices_other_labels_by_its_own_formula(asgdro, own_sweep):
+    _, datasets, launch = own_sweep
+    command = shlex.split(launch("--dry_run").out.splitlines()[0])[1:]
+    del command[command.index("--began_at") :]
+    table = Path(datasets[0])
+    table.write_text(table.read_text().replace("0.png,10", "0.png,2"))
+    assert "inputs, labels or splits have changed" in asgdro(*command, status=2).err
+    printed = launch("--dry_run").err
+    assert ("The data has changed: 1 run(s)" in printed, "1 done, 3 not started" in printed) == (True, True)
+
+
 def test_a_table_has_the_fingerprint_that_its_stored_runs_hold(tmp_path):
     rows = "".join(f'"süd {i}\r\n, x",{i % 2},{i // 10}\r\n' for i in range(20))
     (tmp_path / "a.csv").write_bytes(f"text,label,group\r\n{rows}".encode("cp1252"))
-    assert load_data(str(tmp_path / "a.csv")).fingerprint() == "12 training examples, hash 39cc06ab4706"
+    checked = plan(Job(dataset=str(tmp_path / "a.csv"), output_dir=tmp_path / "run"))
+    assert checked.fingerprint().released == "12 training examples, hash 39cc06ab4706"
 
 
 def test_a_stored_sweep_keeps_its_defaults_and_its_own_rows(asgdro, tiny_pacs, tmp_path):

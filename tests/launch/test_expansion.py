@@ -8,6 +8,7 @@ import pytest
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.launch import resources
+from asgdro_plugin.launch.history import History
 from asgdro_plugin.launch.sweep import Experiment, expand
 from asgdro_plugin.launch.sweep_file import read_settings
 from tests.support import ROOT
@@ -24,7 +25,7 @@ lr = [0.01, 0.1]
 
 
 def jobs_of(file, **flags):
-    return expand(read_settings(file, flags).experiments, Path("out"))
+    return expand(read_settings(file, flags).experiments, History(Path("out")))
 
 
 @pytest.mark.host
@@ -35,7 +36,9 @@ def test_our_jobs_are_the_hosts(host, single):
         2, *names.values(), 1, 3, 7, "data", "domain_generalization", 0.3, single, None
     )
     flags = {"n_trials": 2, "n_hparams_from": 1, "n_hparams": 3, "steps": 7, "holdout_fraction": 0.3}
-    ours = expand([Experiment(**names, **flags, data_dir="data", single_test_envs=single)], Path("out"))
+    ours = expand(
+        [Experiment(**names, **flags, data_dir="data", single_test_envs=single)], History(Path("out"))
+    )
     ours = [{key: getattr(job, key) for key in theirs[0]} for job in ours]
     assert json.loads(json.dumps(ours, default=str)) == theirs
 

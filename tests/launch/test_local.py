@@ -94,7 +94,9 @@ def test_an_interrupted_sweep_resumes_exactly(asgdro, tmp_path, number, send):
         wait_until(lambda: list(tmp_path.glob("broken/*/last.pt")))
     finally:
         send(launcher.pid, number)
-    errors = launcher.communicate(timeout=60)[1]
+    summary, errors = launcher.communicate(timeout=60)
+    done = len(list(tmp_path.glob("broken/*/done")))
+    assert ("stopped" in summary, f"{done} done" in summary) == (True, done > 0), summary
     assert (launcher.returncode, "Traceback" in errors, "failed" in errors) == (128 + number, False, False), (
         errors
     )

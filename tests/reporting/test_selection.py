@@ -35,7 +35,7 @@ def test_standard_error_and_single_trials(tmp_path, asgdro):
         )
     write_run(tmp_path / "c", [domain_record(lambda *_: 0.7)], test_envs=[1])
     table = asgdro("report", tmp_path).out
-    assert "82.0 ± 0.9 | 70.0 (1 trial) | no runs" in table
+    assert "82.0 ± 0.9 | 70.0 (1 trial)\n" in table
     first, second = json.loads(asgdro("report", tmp_path, "--format", "json").out)[:2]
     names = {
         "dataset": "PACS",
@@ -97,8 +97,9 @@ def test_unlike_runs_are_not_averaged_silently(tmp_path):
     for trial, steps in enumerate([61, 2]):
         write_run(tmp_path / str(trial), [split_record(0.5, 0.5)], trial_seed=trial, steps=steps)
     write_run(tmp_path / "pair", [domain_record(lambda *_: 0.5)], dataset="VLCS", test_envs=[0, 1])
-    mixed, unused = build_report(tmp_path).notes
-    assert ("same settings (steps)" in mixed, "VLCS has no score" in unused) == (True, True)
+    report = build_report(tmp_path)
+    assert {cell.algorithm for cell in report.cells} == {"ASGDRO (steps 2)", "ASGDRO (steps 61)"}
+    assert ("same settings (steps)" in report.notes[0], list(report.left_out)) == (True, [tmp_path / "pair"])
 
 
 def test_a_whole_sweep_has_no_caveats(tmp_path):

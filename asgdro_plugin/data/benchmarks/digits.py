@@ -1,5 +1,7 @@
 """Two small data sets made from the 1,797 digits that scikit-learn ships (Alpaydin and Kaynak, UCI)."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -59,4 +61,6 @@ def load_rotated(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     sources = Sources.in_memory(TensorSource(torch.cat(images)))
     environment_of = torch.cat([torch.full_like(part, i) for i, part in enumerate(digits)])
     domains = Domains(spec.environments or (), DIGIT_NAMES, sources, torch.cat(digits), environment_of)
-    return split_domains(domains, request)
+    data = split_domains(domains, request)
+    # Rotating rounds differently from machine to machine, and all of them have the same data.
+    return replace(data, listing=data.listing._replace(source=TensorSource(torch.tensor(data.listing.rows))))

@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
+from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.inputs.decoding import is_hidden
+from asgdro_plugin.data.names import may_be_splits
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 
@@ -25,6 +27,16 @@ def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. {layout} Set --data_dir to the parent of {root.name}.")
     found = subfolders(root)
+    inner = [name for name in found if len(subfolders(root / name)) == len(environments)]
+    if len(found) != len(environments) and len(inner) == 1:  # Unpacked as PACS/PACS, or PACS/kfold.
+        root = root / inner[0]
+        found = subfolders(root)
     if len(found) != len(environments):
         raise UserError(f"{root} holds {len(found)} domain folders ({', '.join(found) or 'none'}). {layout}")
+    for domain in found:
+        if may_be_splits(classes := subfolders(root / domain)) or classes == ["images"]:
+            raise UserError(
+                f"{root / domain} holds {some_of(classes)}, which are no classes. {layout} "
+                f"To train on it as it lies, give --dataset {root.absolute()}."
+            )
     return root

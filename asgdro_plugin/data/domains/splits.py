@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Sources, Split, Task
+from asgdro_plugin.data.fixed_splits import SPLITS
+from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Rows, Source, Sources, Split, Task
+from asgdro_plugin.data.names import TEST, TRAIN, VAL
 from asgdro_plugin.data.spec import DataRequest, DomainScoring
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.seeding import seed_hash
@@ -22,6 +24,8 @@ class Domains:
     sources: Sources
     targets: Tensor
     environment_of: Tensor
+    given: Rows | None = None
+    """Each example's split, where the data comes with them."""
 
 
 def shuffled_split(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
@@ -29,6 +33,17 @@ def shuffled_split(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
     shuffled = np.random.RandomState(seed).permutation(rows)
     cut = int(len(rows) * fraction)
     return shuffled[:cut], shuffled[cut:]
+
+
+def _parts(rows: Rows, given: Rows, fraction: float, seed: int, *, is_held_out: bool) -> dict[str, Rows]:
+    """A held-out domain is scored on its test split if it has one. `out` is drawn where val is lacking."""
+    train, val, test = (rows[given == split] for split in (TRAIN, VAL, TEST))
+    if not len(val):
+        val, train = shuffled_split(train, fraction, seed)
+    if is_held_out and len(test):
+        val, test = (val, test) if len(val) else shuffled_split(test, fraction, seed)
+        return {"out": val, "in": test}
+    return {"out": val, "in": train} | ({"test": test} if len(test) else {})
 
 
 def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
@@ -45,7 +60,10 @@ def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
     for i, name in enumerate(domains.names):
         seed = seed_hash(request.trial_seed, i)
         rows = np.flatnonzero(domains.environment_of.numpy() == i)
-        parts = dict(zip(("out", "in"), shuffled_split(rows, request.holdout_fraction, seed), strict=True))
+        given = np.zeros_like(rows) if domains.given is None else domains.given[rows]
+        parts = _parts(rows, given, request.holdout_fraction, seed, is_held_out=i not in trained)
+        if not len(parts["in"]):
+            raise UserError(f"Environment {name} has no images in train. Add some, or hold it out.")
         if i not in trained and int(len(parts["in"]) * request.uda_holdout_fraction):
             parts["uda"], parts["in"] = shuffled_split(parts["in"], request.uda_holdout_fraction, seed)
         if not len(parts["out"]):
@@ -54,8 +72,9 @@ def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
                 f"{request.holdout_fraction} leaves none for validation. Add examples, or raise it."
             )
         # As in the host, the `out` split of a training domain is augmented too.
-        source = sources.augmented if i in trained else sources.plain
-        evaluation |= {f"env{i}_{part}": split_of(part_rows, source) for part, part_rows in parts.items()}
+        for part, own in parts.items():
+            source = sources.augmented if i in trained and part != "test" else sources.plain
+            evaluation[f"env{i}_{part}"] = split_of(own, source)
 
     in_splits = [evaluation[f"env{i}_in"] for i in range(len(domains.names))]
     names, sizes = tuple(domains.names[i] for i in trained), tuple(len(in_splits[i]) for i in trained)
@@ -65,4 +84,9 @@ def split_domains(domains: Domains, request: DataRequest) -> GroupedData:
             del evaluation[f"env{i}_in"]
     train = split_of(np.concatenate([in_splits[i].rows for i in trained]), sources.augmented)
     selection, epoch_size = tuple(f"env{i}_out_acc" for i in trained), min(map(len, in_splits))
-    return GroupedData(task, train, evaluation, Split.accuracy, selection, epoch_size, tuple(domains.names))
+    environments = Coded(domains.environment_of.numpy(), domains.names)
+    facts = [Coded(domains.targets.numpy(), domains.class_names), environments]
+    facts += [] if domains.given is None else [Coded(domains.given, SPLITS)]
+    listing = Listing(sources.plain, np.arange(len(domains.targets)), facts, environments)
+    scoring = (Split.accuracy, selection, epoch_size, tuple(domains.names))
+    return GroupedData(listing, task, train, evaluation, *scoring)

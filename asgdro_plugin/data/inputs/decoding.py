@@ -1,7 +1,6 @@
 """Finding and decoding image files. It needs no torch."""
 
 import io
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.errors import UserError, first_line, warn_once
 
-log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")  # torchvision's
 ANY_SUFFIX = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".avif")
 OTHER_PICTURE_SUFFIXES = (".heic", ".heif", ".jp2", ".jxl", ".svg", ".dng", ".cr2", ".nef", ".dcm")
@@ -27,22 +25,38 @@ class BadImage(UserError):
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
 
 
 def images_under(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
     """In the order of torchvision's ``ImageFolder``, on which the host's splits depend."""
-    listing = []
-    for parent, children, names in os.walk(folder, followlinks=True):
-        children[:] = [child for child in children if not is_hidden(child)]
-        listing.append((parent, sorted(names)))
-    for parent, names in sorted(listing):
-        for name in names:
-            if name.lower().endswith(suffixes) and not is_hidden(name):
-                yield f"{parent}{os.sep}{name}"
+    return (file for files in images_by_folder(folder, suffixes).values() for file in files)
+
+
+def images_by_folder(root: Path, suffixes: tuple[str, ...]) -> dict[str, list[str]]:
+    found = {}
+    for parent, names in sorted(_walk(str(root), ())):
+        if images := [f"{parent}{os.sep}{name}" for name in names if name.lower().endswith(suffixes)]:
+            found[parent] = images
         if unread := [name for name in names if name.lower().endswith(OTHER_PICTURE_SUFFIXES)]:
-            some = f"{len(unread)} file(s) in {parent}, such as {unread[0]},"
-            log.warning("%s are left out. Convert them to JPEG.", some)
+            warn_once(
+                f"{len(unread)} file(s) in {parent}, such as {unread[0]}, are left out. Convert them to JPEG."
+            )
+    return found
+
+
+def _walk(folder: str, trail: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
+    """Links are followed, unless they lead back to a folder that holds them. ``trail`` has those above."""
+    if not (real := Path(folder).resolve()).is_dir():
+        return
+    if any(above.is_relative_to(real) for above in trail):
+        warn_once(f"The link {folder} leads back to a folder that holds it, so it is not followed.")
+        return
+    with os.scandir(folder) as entries:
+        is_folder = {entry.name: entry.is_dir() for entry in entries if not is_hidden(entry.name)}
+    yield folder, sorted(name for name in is_folder if not is_folder[name])
+    for name in filter(is_folder.get, is_folder):
+        yield from _walk(f"{folder}{os.sep}{name}", (*trail, real))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asgdro_plugin.data.grouped import Rows
+from asgdro_plugin.data.names import however_saved
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,7 +63,7 @@ class Encoding:
             unknown = self.width
             places[:, column] = [place_of.get(cell, unknown) for cell in categories[name]]
             start += len(values)
-        return Encoded(self, numbers, places)
+        return Encoded(self, numbers, places, categories)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,15 @@ class Encoded:
     encoding: Encoding
     numbers: Matrix
     places: Matrix
+    categories: Mapping[str, Sequence[str]]
     loads_in_process = True
+
+    def contents(self, rows: Rows) -> Iterator[bytes]:
+        """Values as read, since the encoding depends on the trial. Formats round the last digits apart."""
+        numbers = np.nan_to_num(self.numbers.astype(np.float32) + 0, nan=np.inf)
+        for row in rows.tolist():
+            cells = "\0".join(however_saved(cells[row]) for cells in self.categories.values())
+            yield numbers[row].tobytes() + cells.encode(errors="surrogatepass")
 
     def load(self, rows: Rows) -> "Tensor":
         import torch

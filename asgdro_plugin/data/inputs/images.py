@@ -27,6 +27,7 @@ from asgdro_plugin.data.inputs.decoding import (
 )
 from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
 from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.data.inputs.locating import located
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, Space, fixed, option, power_of_ten
 
@@ -136,8 +137,7 @@ class Images(InputKind, Augmenting):
         return list(images_under(path, ANY_SUFFIX)) if path.is_dir() else [str(path)]
 
     def from_cells(self, cells: list[str], table: Path) -> list[str]:
-        folder = str(table.parent)  # Paths are slow by the million. Windows writes backslashes.
-        return [os.path.join(folder, cell.replace("\\", "/")) for cell in cells]  # noqa: PTH118
+        return located(cells, table)
 
     def first_missing(self, examples: Sequence[str]) -> int | None:
         return next((row for row, file in enumerate(examples) if not os.path.isfile(file)), None)  # noqa: PTH113

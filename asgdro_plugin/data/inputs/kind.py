@@ -48,6 +48,10 @@ class InputKind(Backbone):
     def table_sources(self, census: Census) -> Sources:
         """For training on a user's table."""
 
+    def in_words(self, sources: Sources) -> list[str]:
+        """What it made of a table's cells."""
+        return []
+
     def read_new(
         self, table: Table, names: Sequence[str], task: Task
     ) -> tuple[list[Any], list[Any], list[int]]:

@@ -25,7 +25,7 @@ from asgdro_plugin.data.inputs.numbers import (
     read_numbers,
 )
 from asgdro_plugin.data.own import arrays
-from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, place, text_of
+from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, folded, text_of
 from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hparams import fixed, option
 
@@ -89,12 +89,12 @@ class Vectors(InputKind):
                 f"Choose other columns{''.join(f' than {name}' for name in widest)}, "
                 "or raise the hyperparameter max_features."
             )
-        if census.table and not arrays.is_archive(census.table):
-            log.info(
-                "Numbers: %s. Categories: %s.", *(some_of(list(n)) or "none" for n in (names, categories))
-            )
         source = encoding.apply(numbers, categories)
         return Sources(source, source, (encoding.width,), VECTORS, asdict(encoding))
+
+    def in_words(self, sources: Sources) -> list[str]:
+        kinds = [list((sources.encoding or {})[kind]) for kind in ("numbers", "categories")]
+        return ["Numbers: {}. Categories: {}.".format(*(some_of(names) or "none" for names in kinds))]
 
     def warnings(self, census: Census) -> Iterator[str]:
         names, numbers, categories, _ = _read(census)
@@ -106,7 +106,7 @@ class Vectors(InputKind):
             is_a_count = is_whole and (np.ptp(values) < 2 * size or re.search(_ID, name))
             ids += [name] * bool(len(values) == size and (name in categories or is_a_count))
             scattered += [name] * bool(name in categories and (np.bincount(codes) == 1).sum() > size / 2)
-            pairs = len(np.unique(codes * len(census.class_names) + census.labels))
+            pairs = len(np.unique((codes * len(census.class_names) + census.labels)[census.labels >= 0]))
             few = max(len(census.class_names) + 1, size // 10)  # Many values give the label away by chance.
             copies += [name] * (pairs == len(values) and 1 < len(values) <= few)
         if ids:
@@ -197,7 +197,7 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool
     }
     numbers = read_numbers(
         numeric,
-        lambda row: place(Path(census.table or ""), census.lines[row]),
+        census.where,
         may_group_by_points=any(map(mixes_points, numeric.values())),
     )
     categories = {name: _tidied(cells) for name, cells in columns.items() if name not in numeric}

@@ -1,4 +1,4 @@
-"""Which column of a table plays which part."""
+"""Which column of a table, or level of a folder, plays which part."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,8 @@ class Columns:
     """A table's column of groups. Without it, `group`."""
     split_column: str | None = None
     """A table's column of train, val and test. Without it, `split` if there is one."""
+    layout: str | None = None
+    """What each level of a folder is, such as domain/split/class, or `tables`. Otherwise worked out."""
 
     def name_of(self, part: str) -> str:
         return getattr(self, f"{part}_column") or part

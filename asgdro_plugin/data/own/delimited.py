@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from asgdro_plugin.data.own.packed import format_of
 from asgdro_plugin.errors import UserError, warn_once
 
 DELIMITERS = ",\t;|"
@@ -37,7 +38,7 @@ def lines_of(text: str) -> Iterator[str]:
 
 def _find_header(path: Path, lines: Sequence[str], landmarks: set[str]) -> tuple[int, str]:
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', lines[0], re.IGNORECASE) if lines else None
-    delimiters = declared[1] if declared else "\t" * (path.suffix.lower() in (".tsv", ".tab")) + DELIMITERS
+    delimiters = declared[1] if declared else "\t" * (format_of(path) in (".tsv", ".tab")) + DELIMITERS
     candidates = [
         (len(landmarks & {cell.strip().casefold() for cell in cells}), -number, len(cells), delimiter)
         for number in range(bool(declared), len(lines))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.data.own.manifest import check_exist
-from asgdro_plugin.data.own.tables import SUFFIXES, read_table
+from asgdro_plugin.data.own.tables import is_table, read_table
 from asgdro_plugin.errors import UserError
 
 
@@ -22,11 +22,11 @@ def read_inputs(path: Path, kind: InputKind, columns: list[str], task: Task) -> 
     """A table's first column among ``columns`` is used."""
     if not path.exists():
         raise UserError(f"There is nothing at {path}. Give an image, a folder of images, or a table.")
-    if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".xlsx", ".xls", ".ods", ".json"):
+    if is_table(path):
         features = [*task.encoding["numbers"], *task.encoding["categories"]] if task.encoding else []
         table = read_table(path, [*columns, *features, "label", "group", "split"])
         found = Unlabelled(*kind.read_new(table, columns, task))
-        check_exist(kind, found.examples, path, found.lines)
+        check_exist(kind, found.examples, lambda row: table.where(found.lines[row]))
     else:
         listed = kind.listed_in(path)
         found = Unlabelled(listed, listed, [])

@@ -44,20 +44,32 @@ def check_dataset(spec: DatasetSpec, data_dir: Path | None) -> None:
 
 
 def _other_layout(recipe: Recipe, data_dir: Path | None) -> Path | None:
-    if data_dir is None or (data_dir / recipe.folder).exists():
+    if data_dir is None or (data_dir / recipe.folder / recipe.index_files[0]).exists():
         return None
-    folders = (data_dir / name for name in recipe.other_folders)
+    names = (recipe.folder, *recipe.other_folders)  # Unpacking often doubles a folder.
+    folders = (data_dir / name / inner for name in names for inner in ("", Path(name).name))
     return next((each for each in folders if all((each / n).is_file() for n in recipe.index_files)), None)
 
 
-def _open_at(recipe: Recipe, folder: Path) -> Any:
+def _open_at(recipe: Recipe, folder: Path, fold: str | None) -> Any:
     """WILDS' own class, on a folder that is not named as it expects."""
     members = vars(import_wilds(f"wilds.datasets.{recipe.name}_dataset")).values()
     (kind,) = (member for member in members if getattr(member, "_dataset_name", None) == recipe.name)
     dataset = kind.__new__(kind)
     dataset.initialize_data_dir = lambda *_: str(folder)
-    dataset.__init__(recipe.version)
+    dataset.__init__(recipe.version, **({"fold": fold} if fold else {}))
     del dataset.initialize_data_dir  # Loader workers could not pickle it.
+    return dataset
+
+
+def _with_images_found(recipe: Recipe, dataset: Any) -> Any:
+    """Kaggle's CelebA unpacks as img_align_celeba/img_align_celeba."""
+    folder, _, name = (recipe.input_path or "").rpartition("/")
+    if folder and name == "{listed}":
+        first = dataset._input_array[0]
+        outer = Path(dataset.data_dir, folder)
+        if not (outer / first).exists() and (outer / folder / first).exists():
+            dataset._input_array = np.array([f"{folder}/{file}" for file in dataset._input_array], object)
     return dataset
 
 
@@ -73,8 +85,8 @@ def open_dataset(
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable|Minimum metadata value")
             if other:
-                return _open_at(recipe, other)
-            return wilds.get_dataset(recipe.name, recipe.version, **options)
+                return _with_images_found(recipe, _open_at(recipe, other, fold))
+            return _with_images_found(recipe, wilds.get_dataset(recipe.name, recipe.version, **options))
     except Exception as error:  # A damaged index fails anywhere in the constructor.
         folder = other or Path(data_dir or "") / recipe.folder
         if not other:

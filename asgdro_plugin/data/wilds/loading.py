@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, Task
+from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Rows, Sources, Task
 from asgdro_plugin.data.inputs.images import ARRAYS, Images
 from asgdro_plugin.data.inputs.texts import TEXT, Texts
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec, Loading
@@ -66,10 +66,24 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     task = Task(sources.shape, *names, tuple(partition.group_sizes), False, recipe.preprocessing, domains)
     train = splits.pop("train")
     selection = (f"val_{recipe.headline[0]}",)
-    data = GroupedData(task, train, splits, Scorer(recipe, dataset), selection, len(train))
+    listing = _listing(recipe, dataset, sources, rows_of, partition.fields)
+    data = GroupedData(listing, task, train, splits, Scorer(recipe, dataset), selection, len(train))
     return replace(
         data, headline=recipe.headline, every_group=partial(_all_groups, dataset, partition.fields)
     )
+
+
+def _listing(
+    recipe: Recipe, dataset: Any, sources: Sources, rows_of: Mapping[str, Rows], fields: Sequence[str]
+) -> Listing:
+    """A fold is drawn for a trial, and WILDS' mark of the source domains follows it."""
+    rows = np.arange(len(dataset)) if recipe.has_folds else np.sort(np.concatenate([*rows_of.values()]))
+    scored = [i for i, field in enumerate(dataset.metadata_fields) if field != "from_source_domain"]
+    columns = [dataset.y_array.view(-1), *dataset.metadata_array.T[scored]]
+    columns += [] if recipe.has_folds else [dataset.split_array]
+    ids, names = _all_groups(dataset, fields)
+    facts = [Coded(np.asarray(column)[rows]) for column in columns]
+    return Listing(sources.plain, rows, facts, Coded(ids[rows], names))
 
 
 def _sources(recipe: Recipe, dataset: Any, hparams: Mapping[str, Any]) -> Sources:

@@ -12,7 +12,7 @@ from asgdro_plugin.reporting.tables import averages_of, selections_of, tables_of
 def render(report: Report) -> str:
     sections = []
     for dataset, cells in grouped(report.cells, lambda cell: cell.dataset).items():
-        own = Report(report.root, [run for run in report.runs if run.args["dataset"] == dataset], [], cells)
+        own = Report(report.root, [run for run in report.runs if run.dataset == dataset], {}, cells)
         parts = {"tables": tables_of(own), "plots": plots_of(own), "selections": selections_of(own)}
         sections.append({"name": dataset, **parts})
     templates = Environment(

@@ -1,6 +1,6 @@
 """Which runs go into a submission, and which rules of a standard submission they break."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -9,6 +9,7 @@ from asgdro_plugin.data.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.records.scores import selected_record, validation_score
+from asgdro_plugin.reporting.datasets import by_data, grouping_of
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
 from asgdro_plugin.reporting.runs import Run, grouped, load_runs
 from asgdro_plugin.seeding import replicate_number
@@ -27,11 +28,11 @@ def choose_entries(roots: Sequence[Path], algorithm: str | None) -> Entries:
     entries = Entries()
     runs = {}
     for root in roots:
-        finished, unfinished = load_runs(root)
-        entries.left_out += [f"{folder.path}: it is unfinished." for folder in unfinished]
+        finished, left_out = load_runs(root)
+        entries.left_out += [f"{path}: it {reason}." for path, reason in left_out.items()]
         runs.update({run.folder.path.resolve(): run for run in finished})
     eligible = []
-    for run in runs.values():
+    for run in by_data(list(runs.values()), []):
         if reason := _why_ineligible(run):
             entries.left_out.append(f"{run.folder.path}: {reason}")
         else:
@@ -49,6 +50,10 @@ def choose_entries(roots: Sequence[Path], algorithm: str | None) -> Entries:
         entries.left_out += [f"{run.folder.path}: {reason}" for run in own if run not in chosen.values()]
         entries.not_standard += _broken_rules(RECIPES[dataset], chosen)
     return entries
+
+
+def _experiment(run: Run) -> tuple[Hashable, ...]:
+    return run.dataset, grouping_of(run), run.identity.configuration
 
 
 def _replicate(run: Run) -> str:
@@ -73,7 +78,7 @@ def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
         return len(same), fmean(validation_score(selected_record(run.records)) for run in same)
 
     chosen: dict[str, Run] = {}
-    for same in sorted(grouped(runs, lambda r: r.identity.configuration).values(), key=merit, reverse=True):
+    for same in sorted(grouped(runs, _experiment).values(), key=merit, reverse=True):
         for replicate, (run, *twins) in grouped(same, _replicate).items():
             if twins:
                 raise UserError(
@@ -87,16 +92,17 @@ def _one_per_replicate(runs: Sequence[Run]) -> dict[str, Run]:
 def _broken_rules(recipe: Recipe, chosen: dict[str, Run]) -> Iterator[str]:
     if missing := [replicate for replicate in replicates_of(recipe) if replicate not in chosen]:
         yield f"{recipe.name}: it needs {recipe.replicates} replicates, and lacks {', '.join(missing)}."
-    configurations = grouped(chosen.values(), lambda run: run.identity.configuration)
+    configurations = grouped(chosen.values(), lambda run: _experiment(run)[1:])
     usual = max(configurations.values(), key=len)
-    copies = grouped(chosen.values(), lambda run: run.folder.identity().get("data"))
+    # Predictions go by position, so the order of the examples counts too, as the first release's hash has it.
+    copies = grouped(chosen.values(), lambda r: (r.dataset, not recipe.has_folds and r.origin.data.released))
     usual_copy = max(copies.values(), key=len)
     for run in chosen.values():
         hparams = run.hparams
         reasons = []
         if run not in usual:
             reasons.append(f"its settings differ from those of {usual[0].folder.path}, so it is no replicate")
-        if run not in usual_copy and not recipe.has_folds:
+        if run not in usual_copy:
             reasons.append(f"its examples, labels or groups differ from those of {usual_copy[0].folder.path}")
         if any("test" in key for key in run.records[-1]["selection_keys"]):
             reasons.append("it was selected on test data")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from asgdro_plugin.data.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.records.checkpoints import load_checkpoint
 from asgdro_plugin.records.files import replacing, write_text
+from asgdro_plugin.records.repairs import load_predictions
 from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.reporting.leaderboard.check import read_archive
@@ -46,7 +46,7 @@ def write_submission(entries: Entries, output_dir: Path) -> Path:
 
 def _predictions(run: Run) -> dict[str, str]:
     """Each split's file: one prediction a line, in the split's order."""
-    saved = load_checkpoint(run.folder.predictions)
+    saved = load_predictions(run.folder)
     if saved["step"] != selected_record(run.records)["step"]:
         raise UserError(f"{run.folder.predictions} is not from the run's selected step. Train the run again.")
     if missing := set(RECIPES[run.args["dataset"]].scored_splits) - saved["predictions"].keys():

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asgdro_plugin.data.own.manifest import read_manifest, stratified_split
+from asgdro_plugin.data.own.manifest import read_manifest
+from asgdro_plugin.data.own.splitting import stratified_split
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
@@ -107,7 +108,7 @@ def test_renamed_columns_backslashes_and_several_grouping_columns(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (text_of([*ROWS, ["x", "", "north", "test"]]), "Line 7 of .* has no label"),
+        (text_of([*ROWS, ["x", "", "north", "train"]]), "Line 7 of .* has no label"),
         ("Title\n\n" + text_of([*ROWS, ["", "1", "north", "test"]]), "Line 9 of .* has no text"),
         (text_of([*ROWS, ["x", "1", "north", "0"]]), "Line 7 of .* has the split '0'"),
         (text_of() + "a, b,1,north,test\n", "Line 7 of .* more cells"),

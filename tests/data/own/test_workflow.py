@@ -103,7 +103,7 @@ def test_a_folder_in_train_sweep_and_inspect(train, asgdro, tmp_path):
     }
     train(root, "--test_envs")
     assert read_records(tmp_path / "run")[-1]["group_names"] == ["day", "dusk", "night"]
-    assert "has no class folders" in train(root / "day", status=2).err
+    assert "has no class folders" in train(root / "day" / "dog", status=2).err
 
     broken = shutil.copytree(root, tmp_path / "broken")
     (broken / "day" / "dog" / "empty.jpg").touch()
@@ -163,8 +163,3 @@ def test_a_table_whose_inputs_changed_is_another_run(train, table):
     train(table, "--path_column", "file")
     table.write_text(table.read_text().replace("\\0.PNG", "\\1.PNG"))
     assert "different run: data is" in train(table, "--path_column", "file", status=2).err
-
-
-def test_folders_named_like_splits_are_not_taken_for_domains(train, tmp_path):
-    write_domains(tmp_path / "data", ["train", "val"])
-    assert "splits, not domains" in train(tmp_path / "data", status=2).err

@@ -1,0 +1,59 @@
+"""What the names in users' data mean: which are splits, which are one name, and how they are ordered."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+_SPELLINGS = ("train training", "val valid validation dev crossval", "test testing")
+SPLIT_OF = {name: split for split, names in enumerate(_SPELLINGS) for name in names.split()}
+TRAIN, VAL, TEST = range(3)
+_WORDS = "|".join(sorted(SPLIT_OF, key=len, reverse=True))
+_SPLIT_IN_NAME = re.compile(rf"(|.*[\W_\d])({_WORDS})((?:set|data)?(?:[\W_\d].*)?)", re.S)
+_FILLERS = re.compile(r"(data)?sets?|data|images?|imgs?|split|seg|[\W_\d]")
+_BESIDE_SPLITS = re.compile(r"full|all|extra|pred(ict(ions?)?)?|unlabell?ed|unsup")
+
+
+def split_in(name: str) -> tuple[int, str] | None:
+    """The split that a file or folder is named for, and what else the name says, as ``photo_train`` does."""
+    found = _SPLIT_IN_NAME.fullmatch(name.casefold())
+    if found is None:
+        return None
+    rest = f"{found[1]} {found[3]}".strip(" _-.")
+    return SPLIT_OF[found[2]], rest if _FILLERS.sub("", rest) else ""
+
+
+def split_named(name: str) -> int | None:
+    """Where the name says no more than that, as ``Training``, ``test_set`` and ``val2017`` do."""
+    found = split_in(name)
+    return found[0] if found and not found[1] else None
+
+
+def are_splits(names: Collection[str]) -> bool:
+    others = [name for name in names if split_named(name) is None]
+    spare = all(_BESIDE_SPLITS.fullmatch(_FILLERS.sub("", name.casefold())) for name in others)
+    return spare and len(others) < len(names)
+
+
+def may_be_splits(names: Collection[str]) -> bool:
+    """One alone tells nothing: a train is a vehicle too."""
+    found = set(filter(None, map(split_in, names)))
+    return any((TRAIN, rest) in found for split, rest in found if split != TRAIN)
+
+
+def whole_number(name: str) -> str:
+    """pandas writes 1 as 1.0 in a column that has had a gap."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+
+@lru_cache(2**16)
+def however_saved(name: str) -> str:
+    """Also within a group's name. A spreadsheet writes TRUE, pandas True and JSON true."""
+    parts = re.split(r"(, | = )", name)
+    return "".join(p.lower() if p.lower() in ("true", "false") else whole_number(p) for p in parts)
+
+
+def in_order(names: Collection[str]) -> list[str]:
+    """Numbers by their value, also within names, so that 2 comes before 10."""
+    if all(re.fullmatch(r"[+-]?\d+(\.\d+)?", name) for name in names):
+        return sorted(names, key=lambda name: (float(name), name))
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(30), name), name))
