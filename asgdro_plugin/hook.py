@@ -23,6 +23,7 @@ EXTENSIONS = {
     "domainbed.hparams_registry": "asgdro_plugin.hosts.domainbed.hparams_registry:extend",
     "domainbed.lib.fast_data_loader": "asgdro_plugin.hosts.domainbed.loaders:extend",
     "domainbed.networks": "asgdro_plugin.hosts.domainbed.networks:extend",
+    "domainbed.trainer": "asgdro_plugin.hosts.domainbed.swad_family:supply_numpy_int",
     "wilds.common.utils": f"{_REPAIRS}:supply_group_means",
     "wilds.datasets.archive.fmow_v1_0_dataset": f"{_REPAIRS}:allow_fractions_of_seconds",
     "wilds.datasets.celebA_dataset": f"{_REPAIRS}:allow_writing_to_values",

@@ -10,11 +10,16 @@ from asgdro_plugin.errors import UserError
 def find_checkout(named: Path | None) -> Path | None:
     """The place that the user names, right or wrong, or else the first usual place that holds one."""
     if given := named or os.environ.get("DOMAINBED_DIR"):
-        return Path(given).expanduser()
+        return _innermost(Path(given).expanduser())
     spec = find_spec("domainbed")
     importable = [Path(place).parent for place in (spec and spec.submodule_search_locations) or ()]
     places = [Path.cwd(), *importable, Path.home() / "DomainBed"]
-    return next((place for place in places if (place / "domainbed").is_dir()), None)
+    return next((_innermost(place) for place in places if (place / "domainbed").is_dir()), None)
+
+
+def _innermost(place: Path) -> Path:
+    """The authors' repository keeps its checkout in a folder that is itself named domainbed."""
+    return place / "domainbed" if (place / "domainbed" / "domainbed").is_dir() else place
 
 
 def find_examples(wilds_dir: Path | None) -> Path:

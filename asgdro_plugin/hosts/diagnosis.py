@@ -31,10 +31,13 @@ gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
 print(', '.join(gpus) or ('mps' if torch.backends.mps.is_available() else 'cpu only'))
 """
 _DOMAINBED_PROBE = """
-import json
+import importlib.util, json
 from domainbed import algorithms, datasets, hparams_registry, networks
 from domainbed.lib import fast_data_loader
-print(json.dumps([*vars(algorithms), *vars(datasets)]))
+if importlib.util.find_spec("domainbed.trainer"):
+    import domainbed.trainer
+found = {**vars(algorithms), **vars(datasets), **vars(getattr(datasets, "datasets", datasets))}
+print(json.dumps({name: hasattr(value, "_from_asgdro_plugin") for name, value in found.items()}))
 """
 _WILDS_PROBE = """
 import torch
@@ -122,12 +125,14 @@ def _domainbed_names(checkout: Path) -> Finding:
         detail = f"{checkout} cannot be imported: {answer.errors[-1]}"
         return Finding("PROBLEM", "DomainBed", detail, "Install what its error names into this environment.")
     wanted = [*ALGORITHMS.every(), "DebugDigits"]
-    missing = [name for name in wanted if name not in json.loads(answer.output)]
+    is_ours = json.loads(answer.output)
+    missing = [name for name in wanted if name not in is_ours]
     warnings = [line for line in answer.errors if line.startswith("asgdro: warning")]
     if missing or warnings:
         detail = " ".join([f"{checkout} lacks: {', '.join(missing) or 'part of the plugin'}.", *warnings])
         return Finding("PROBLEM", "DomainBed", detail, "See the hook above; a fork may differ too much.")
-    return Finding("ok", "DomainBed", f"{checkout} sees {', '.join(wanted)}")
+    own = ", ".join(name for name in wanted if not is_ours[name]) or "none"
+    return Finding("ok", "DomainBed", f"{checkout} sees {', '.join(wanted)}. Its own classes run for: {own}")
 
 
 def _wilds() -> Iterator[Finding]:

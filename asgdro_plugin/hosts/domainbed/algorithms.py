@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from inspect import signature
 from types import ModuleType
 from typing import Any
 
@@ -10,14 +11,18 @@ from torch import Tensor, nn
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import warn_once
+from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE, check_switches_were_obeyed
 from asgdro_plugin.hosts.domainbed.preflight import check_names
+from asgdro_plugin.hosts.domainbed.settings import algorithm_from, left_to_us
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly, running_script
+from asgdro_plugin.hosts.domainbed.swad_family import check_suits_swad
 from asgdro_plugin.hosts.driving import Driving
-from asgdro_plugin.hparams import draw
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.stepping import Optimizing
+from asgdro_plugin.models.networks import with_head
 from asgdro_plugin.models.settings import Network
 from asgdro_plugin.registry import warn_of_broken_plugins
 
@@ -25,25 +30,41 @@ from asgdro_plugin.registry import warn_of_broken_plugins
 def extend(module: ModuleType) -> None:
     report_mistakes_plainly()
     warn_of_broken_plugins()
+    update = getattr(module.Algorithm, "update", None)
+    takes_two_lists = update is not None and list(signature(update).parameters)[1:3] == ["x", "y"]
+    bases = (TwoListAdapter if takes_two_lists else Adapter, module.Algorithm)
     for name, ours in ALGORITHMS.every().items():
         if hasattr(module, name) and name not in ALGORITHMS.built_in():
             warn_once(f"DomainBed has its own {name}, and runs that one. Give the plugin's another name.")
-        adapter = type(name, (Adapter, module.Algorithm), {"algorithm": ours, "__doc__": Adapter.__doc__})
+        adapter = type(name, bases, {"algorithm": ours, "__doc__": Adapter.__doc__})
         add_class(module, "ALGORITHMS", name, adapter)
 
 
-class _HostsNetwork(Host):
-    def __init__(self, hparams: Mapping[str, Any]) -> None:
-        self._hparams, self.parts = hparams, dict[str, nn.Module]()
+class _HostsParts(Host):
+    def __init__(self, hparams: Mapping[str, Any], new_optimizer: Any) -> None:
+        self._hparams, self._new_optimizer, self.parts = hparams, new_optimizer, dict[str, nn.Module]()
 
     def network(self, task: Task, settings: Network) -> nn.Module:
         networks = import_module("domainbed.networks")
         featurizer = networks.Featurizer(task.input_shape, self._hparams)
-        sizes = featurizer.n_outputs, task.n_outputs
-        has_heads = hasattr(networks, "Classifier")
-        head = networks.Classifier(*sizes, settings.nonlinear_classifier) if has_heads else nn.Linear(*sizes)
+        if task.input_shape[1:] == PRETRAINED_SIZE:
+            check_switches_were_obeyed(featurizer, self._hparams)
+        if hasattr(networks, "Classifier"):
+            head = networks.Classifier(featurizer.n_outputs, task.n_outputs, settings.nonlinear_classifier)
+        else:
+            head = with_head(featurizer, task.n_outputs, settings)[1]
         self.parts = {"featurizer": featurizer, "classifier": head}
         return nn.Sequential(featurizer, head)
+
+    def optimizer(self, network: nn.Module, settings: Optimizing) -> torch.optim.Optimizer:
+        """The one that a fork gives its own algorithms, if it has a maker: SWAD's SGD has no momentum."""
+        if not self._new_optimizer or type(settings).build_optimizer is not Optimizing.build_optimizer:
+            return super().optimizer(network, settings)
+        optimizer: torch.optim.Optimizer = self._new_optimizer(network.parameters())
+        for name in left_to_us(self._hparams, "momentum", "amsgrad").keys() & optimizer.defaults.keys():
+            for group in (optimizer.defaults, *optimizer.param_groups):
+                group[name] = getattr(settings, name)
+        return optimizer
 
 
 class Adapter(Driving):
@@ -56,12 +77,13 @@ class Adapter(Driving):
     ) -> None:
         super().__init__(input_shape, num_classes, num_domains, hparams)
         self.algorithm.check_runs_in("DomainBed")
-        check_names(self.algorithm.__name__, hparams)
-        algorithm = self.algorithm.of({**draw(self.algorithm.space(), 0, 0), **hparams})
+        check_names(self.algorithm.__name__, dict(hparams))
+        algorithm = algorithm_from(self.algorithm, hparams)
+        check_suits_swad(algorithm, hparams)
         if algorithm.fast_paths and running_script() == "train" and not torch.cuda.is_available():
             keep_freed_memory()
         classes, domains = (tuple(map(str, range(count))) for count in (num_classes, num_domains))
-        host = _HostsNetwork(hparams)
+        host = _HostsParts(hparams, getattr(self, "new_optimizer", None))
         method = algorithm.build(Task(tuple(input_shape), classes, domains, None, True), host)
         for name, part in host.parts.items():  # The host's ERM has these keys too.
             self.add_module(name, part)
@@ -95,3 +117,10 @@ class Adapter(Driving):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.predict(x)
+
+
+class TwoListAdapter(Adapter):
+    """For SWAD and its kin, which pass a list of inputs and a list of labels, with one entry a domain."""
+
+    def update(self, x: Sequence[Tensor], y: Sequence[Tensor], **_: Any) -> dict[str, float]:  # type: ignore[override]
+        return super().update(list(zip(x, y, strict=True)))

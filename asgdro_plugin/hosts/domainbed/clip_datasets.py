@@ -38,11 +38,15 @@ def embed_environments(dataset: Any, hparams: MutableMapping[str, Any]) -> None:
 
 def _class_names(dataset: Any) -> Sequence[str]:
     first = dataset.datasets[0]
-    if hasattr(first, "samples"):
+    if _is_image_folder(first):
         return sorted(set().union(*(environment.classes for environment in dataset.datasets)))
     if _is_wilds(first):
         return class_names_of(RECIPES[first.dataset.dataset_name], first.dataset)
     return getattr(dataset, "class_list", None) or CLASS_NAMES.get(type(dataset).__name__, ())
+
+
+def _is_image_folder(environment: Any) -> bool:
+    return hasattr(environment, "samples") and hasattr(environment, "classes")
 
 
 def _is_wilds(environment: Any) -> bool:
@@ -62,7 +66,7 @@ def _embedded(environment: Any, cache: Any, names: Sequence[str]) -> tuple[Tenso
 
 
 def _files(environment: Any, names: Sequence[str]) -> tuple[list[str], list[int]]:
-    if hasattr(environment, "samples"):  # Numbered over all domains, so that labels and names agree.
+    if _is_image_folder(environment):  # Numbered over all domains, so that labels and names agree.
         label_of = [names.index(name) for name in environment.classes]
         return [path for path, _ in environment.samples], [label_of[i] for _, i in environment.samples]
     if _is_wilds(environment):

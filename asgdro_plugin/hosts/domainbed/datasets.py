@@ -1,6 +1,6 @@
 """``DebugDigits``, and what only a data set's constructor can see: ``num_workers`` and class folders."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +13,9 @@ from asgdro_plugin.data.domains.layout import locate
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import warn_once
-from asgdro_plugin.hosts.domainbed.support import add_class, left_to_us, report_mistakes_plainly
+from asgdro_plugin.hosts.domainbed.settings import left_to_us
+from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
+from asgdro_plugin.hosts.domainbed.swad_family import wrap_get_dataset
 from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
 WATCHED = "_watched_by_asgdro_plugin"
@@ -21,17 +23,20 @@ WATCHED = "_watched_by_asgdro_plugin"
 
 def extend(module: ModuleType) -> None:
     report_mistakes_plainly()
+    if hasattr(module, "get_dataset") and isinstance(vars(module).get("datasets"), ModuleType):
+        wrap_get_dataset(module, _apply_hparams)
+        module = module.datasets
     base = vars(module).get("MultipleDomainDataset")
     if base is None:
         raise LookupError("it has no class MultipleDomainDataset")
     add_class(module, "DATASETS", "DebugDigits", type("DebugDigits", (DebugDigits, base), {}))
     for dataset in {id(value): value for value in vars(module).values()}.values():
         if isinstance(dataset, type) and issubclass(dataset, base) and getattr(dataset, "ENVIRONMENTS", None):
-            _watch_constructor(module, dataset)
+            _watch_constructor(dataset)
 
     def watch_later_subclass(dataset: type, /, **options: Any) -> None:
         super(base, dataset).__init_subclass__(**options)
-        _watch_constructor(module, dataset)
+        _watch_constructor(dataset)
 
     if "__init_subclass__" not in vars(base):
         base.__init_subclass__ = classmethod(watch_later_subclass)
@@ -47,13 +52,14 @@ class DebugDigits:
     CHECKPOINT_FREQ = _SPEC.checkpoint_freq
     N_WORKERS = 0
 
-    def __init__(self, root: str | None, test_envs: Sequence[int], hparams: Mapping[str, Any]) -> None:
+    def __init__(self, root: str | None, test_envs: Sequence[int] = (), hparams: Any = None) -> None:
+        self.environments = self.ENVIRONMENTS
         self.input_shape = ROTATED_SHAPE
         self.num_classes = len(DIGIT_NAMES)
         self.datasets = [TensorDataset(*environment) for environment in rotated_digits(self._SPEC)]
 
 
-def _watch_constructor(module: ModuleType, dataset: Any) -> None:
+def _watch_constructor(dataset: Any) -> None:
     hosts_own = dataset.__init__
 
     def is_outermost(instance: Any) -> bool:
@@ -69,16 +75,21 @@ def _watch_constructor(module: ModuleType, dataset: Any) -> None:
         except (FileNotFoundError, NotADirectoryError, TypeError):
             _explain_missing_folder(dataset.__name__, given.get("root"))
             raise
-        if isinstance(hparams, Mapping) and (ours := left_to_us(module, hparams, "num_workers")):
-            self.N_WORKERS = Loading.of(ours).num_workers
-        if isinstance(hparams, MutableMapping) and hparams.get(USES_CLIP) and is_outermost(self):
-            from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
-
-            embed_environments(self, hparams)
+        if isinstance(hparams, Mapping):
+            _apply_hparams(self, hparams, is_whole=is_outermost(self))
         _warn_of_shifted_labels(self)
 
     dataset.__init__ = initialise
     setattr(dataset, WATCHED, True)
+
+
+def _apply_hparams(dataset: Any, hparams: Any, *, is_whole: bool = True) -> None:
+    if ours := left_to_us(hparams, "num_workers"):
+        dataset.N_WORKERS = Loading.of(ours).num_workers
+    if hparams.get(USES_CLIP) and is_whole:
+        from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
+
+        embed_environments(dataset, hparams)
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:

@@ -5,8 +5,6 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from asgdro_plugin.errors import UserError
 
 
@@ -29,7 +27,8 @@ def _fill_small_batches(loader: Any, with_replacement: Any) -> None:
         if not len(dataset):
             raise UserError("A training environment is empty. Check its folder and --holdout_fraction.")
         # Given weights, the host draws a full batch with replacement. Without, it waits for ever for one.
-        filled = with_replacement(dataset, torch.ones(len(dataset)), batch_size, *more, **named)
+        # They are a list because some forks ask `if weights`.
+        filled = with_replacement(dataset, [1.0] * len(dataset), batch_size, *more, **named)
         vars(self).update(vars(filled))
 
     loader.__init__ = start

@@ -8,8 +8,10 @@ from typing import Any
 from asgdro_plugin.data.samplers import Sampling
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import UserError, unknown_name, warn_once
-from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script, source_names
-from asgdro_plugin.hparams import draw, parse_json
+from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host
+from asgdro_plugin.hosts.domainbed.settings import algorithm_from
+from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script
+from asgdro_plugin.hparams import parse_json
 from asgdro_plugin.hub import Backbone
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.algorithms.supervised import Supervised
@@ -31,35 +33,41 @@ def check_script_flags() -> None:
     if not hasattr(datasets, args.dataset):
         raise unknown_name("data set", args.dataset, getattr(datasets, "DATASETS", ()))
     overrides = parse_json(args.hparams, refuse_repeats=False)
-    ours = ALGORITHMS.get(args.algorithm)
-    if not ours or belongs_to_host("domainbed.algorithms", args.algorithm):
-        _warn_of_ignored(args.algorithm, overrides, ours or Supervised)
+    if not (values := check_hparams(args.algorithm, overrides)):
         return
-    check_names(args.algorithm, overrides)
-    values = ours.of({**draw(ours.space(), 0, 0), **overrides})
-    if ignored := sorted((values.inert() | (Supervised.names() - ours.names())) & overrides.keys()):
-        warn_once(f"{args.algorithm} does not use {', '.join(ignored)} with these settings.")
     for name, value in overrides.items():
         if (
             isinstance(value, str)
-            and name in _hosts_names()
+            and name in known_to_host()
             and not isinstance(vars(values).get(name, ""), str)
         ):
             raise UserError(f"Hyperparameter {name} is the text {value!r}. Write it without quotes.")
     if steps := getattr(args, "steps", None) or getattr(getattr(datasets, args.dataset), "N_STEPS", None):
         values.schedule(Schedule(steps, steps, None))
     count = len(getattr(getattr(datasets, args.dataset), "ENVIRONMENTS", None) or ())
-    held_out = set(args.test_envs) & set(range(count))
-    if count and not len(args.test_envs) == len(held_out) < count:
+    val_envs = getattr(args, "val_envs", None) or []  # OoD-Bench's
+    held_out = [*args.test_envs, *val_envs]
+    if count and not len(held_out) == len(set(held_out) & set(range(count))) < count:
+        flags = f"--test_envs is {args.test_envs}" + (f" and --val_envs is {val_envs}" if val_envs else "")
         raise UserError(
-            f"--test_envs is {args.test_envs}. Give distinct numbers from 0 to {count - 1}, "
-            "and leave one environment for training."
+            f"{flags}. Give distinct numbers from 0 to {count - 1}, and leave one environment for training."
         )
 
 
-def _hosts_names() -> frozenset[str]:
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("domainbed.")]
-    return frozenset().union(*map(source_names, modules))
+def check_hparams(algorithm: str, given: Mapping[str, Any]) -> Algorithm | None:
+    """Returns the algorithm if it is ours."""
+    ours = ALGORITHMS.get(algorithm)
+    if not ours or belongs_to_host("domainbed.algorithms", algorithm):
+        _warn_of_ignored(algorithm, given, ours or Supervised)
+        return None
+    check_names(algorithm, given)
+    values = algorithm_from(ours, given)
+    idle = (values.inert() | (Supervised.names() - ours.names())) & given.keys()
+    if running_script() != "train":  # There the defaults come mixed with what a user set.
+        idle -= known_to_host() | ours.space_in_domainbed().keys()
+    if idle:
+        warn_once(f"{algorithm} does not use {', '.join(sorted(idle))} with these settings.")
+    return values
 
 
 def _read_inside_the_host() -> set[str]:
@@ -70,7 +78,7 @@ def _read_inside_the_host() -> set[str]:
 
 def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
     """The host ignores a misspelt name, so one of our algorithms would quietly use the default."""
-    for name in sorted(hparams.keys() - _hosts_names() - _read_inside_the_host()):
+    for name in sorted(hparams.keys() - known_to_host() - _read_inside_the_host()):
         if name not in every_owner() and intended_name(name):
             raise unknown_hparam(name)
         warn_once(f"Neither {algorithm} nor DomainBed reads the hyperparameter {name!r}.")
@@ -79,7 +87,7 @@ def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
 def _warn_of_ignored(algorithm: str, overrides: Mapping[str, Any], counterpart: type[Algorithm]) -> None:
     """A sweep gives one object to all, so a name that only unlike algorithms read misleads nobody."""
     harmless = (_read_inside_the_host() - counterpart.names()) | Backbone.names() | Loading.names()
-    for name in sorted(overrides.keys() - _hosts_names() - harmless):
+    for name in sorted(overrides.keys() - known_to_host() - harmless):
         guess = None if name in every_owner() else intended_name(name)
         hint = f" Did you mean {guess!r}?" if guess else ""
         warn_once(f"DomainBed's {algorithm} ignores the hyperparameter {name!r}, though it records it.{hint}")

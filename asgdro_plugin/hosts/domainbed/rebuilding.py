@@ -18,6 +18,7 @@ from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hook import register_for
 from asgdro_plugin.hosts.checkouts import find_checkout
 from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE
+from asgdro_plugin.hosts.domainbed.settings import network_switches
 from asgdro_plugin.hosts.driving import Driving
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.registry import ALGORITHMS
@@ -55,7 +56,8 @@ def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None
     if not ours or ("backbone" in ours.names() and not (hparams.get("backbone") or is_hosts_resnet)):
         algorithm = _hosts_algorithm(saved, checkout)
         return algorithm.method if isinstance(algorithm, Driving) else HostsOwn(task, algorithm)
-    if hparams.get("resnet50_augmix"):  # In the host it overrides resnet18.
+    hparams = {**hparams, **network_switches(hparams)}
+    if hparams["resnet50_augmix"]:  # In the host it overrides resnet18.
         hparams = {**hparams, "resnet18": False}
     with torch.random.fork_rng(devices=[]):
         method = ours.of(hparams).rebuild(replace(task, input_shape=saved.input_shape))

@@ -1,16 +1,12 @@
 """What the extensions share: leaving a fork's own names alone, and plain messages."""
 
-import ast
-import inspect
 import logging
 import sys
-import warnings
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import Any
 
 from asgdro_plugin.errors import UserError, show_messages, warn_once
 
@@ -28,7 +24,7 @@ def add_class(module: ModuleType, listing: str, name: str, new_class: type) -> N
     setattr(module, name, new_class)
     if isinstance(getattr(module, listing, None), list):
         getattr(module, listing).append(name)
-    else:
+    elif not hasattr(module, "__path__"):  # Forks that make it a package have no sweeps.
         warn_once(f"{module.__name__} has no list {listing}, so sweeps and tables may leave our names out.")
 
 
@@ -39,30 +35,12 @@ def belongs_to_host(module_name: str, class_name: str) -> bool:
     return found is not None and OURS not in vars(found)
 
 
-@cache
-def source_names(module: ModuleType) -> frozenset[str]:
-    """The hyperparameters that a module of the host defines or reads. A trial run could download."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Importing it has shown them.
-            nodes = list(ast.walk(ast.parse(inspect.getsource(module))))
-    except (OSError, TypeError):
-        return frozenset()
-    keys = [(node.value, node.slice) for node in nodes if isinstance(node, ast.Subscript)]
-    keys += [(node.func, node.args[0]) for node in nodes if isinstance(node, ast.Call) and node.args]
-    texts = [(ast.unparse(target), key.value) for target, key in keys if isinstance(key, ast.Constant)]
-    return frozenset(str(key) for of, key in texts if of.endswith(("hparams", "hparams.get", "_hparam")))
-
-
-def left_to_us(module: ModuleType, hparams: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """Those of the named hyperparameters that are set, and that a fork's module does not read itself."""
-    return {n: hparams[n] for n in set(names) - source_names(module) if hparams.get(n) is not None}
-
-
 def running_script() -> str | None:
     """The name of the host's script that this process is, such as ``train``."""
-    main = getattr(sys.modules.get("__main__"), "__spec__", None)
-    return main.name.rpartition(".")[2] if main and main.name.startswith("domainbed.") else None
+    main = sys.modules.get("__main__")
+    if (spec := getattr(main, "__spec__", None)) and spec.name.startswith("domainbed."):
+        return str(spec.name.rpartition(".")[2])
+    return "train_all" if Path(getattr(main, "__file__", "")).name == "train_all.py" else None
 
 
 @cache
