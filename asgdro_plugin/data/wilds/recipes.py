@@ -7,12 +7,13 @@ from typing import Any
 
 from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
-from asgdro_plugin.hparams import fixed, one_of, power_of_ten
+from asgdro_plugin.hparams import Space, fixed, one_of, power_of_ten
 
 FOLDS = "ABCDE"
 RHO_GRID = (0.05, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5)
 NORMALISED = ("resize", "centre_crop", "celebA")
 UNPUBLISHED_RHO = 0.2  # Our choice, the same as everywhere else.
+SCRIPT_RHO = 0.5  # What the authors' commands run with where they have no --rho.
 ONLY_IN_RUN_EXPT = {
     "globalwheat": "detection",
     "ogb-molpcba": "graph classification",
@@ -41,6 +42,8 @@ class Recipe:
     rho: float = UNPUBLISHED_RHO
     adjustment: float = 0.0
     asgdro_only: Mapping[str, Any] = field(default_factory=dict)
+    revisions: Mapping[str, Any] = field(default_factory=dict)
+    """What version 2 of the defaults changes. The fields above are version 1, on which stored sweeps rely."""
     extra_splits: tuple[str, ...] = ()
     scored_groups: str = ""
     """A pattern for the groups that the data set's worst-group accuracy ranges over."""
@@ -66,19 +69,25 @@ class Recipe:
     def as_dataset(self) -> DatasetSpec:
         values = {**self.wilds, **self.authors}
         exponent = log10(values["lr"])
-        rho = {"rho": one_of(self.rho, *RHO_GRID)}
+        space = {**fixed(**values), "lr": power_of_ten(values["lr"], exponent - 0.5, exponent + 0.5)}
         reweighting = {"groupdro_eta": one_of(0.01, 0.01, 0.1), **fixed(adjustment=self.adjustment)}
         return DatasetSpec(
             self.name,
             "asgdro_plugin.data.wilds.loading:load",
-            {**fixed(**values), "lr": power_of_ten(values["lr"], exponent - 0.5, exponent + 0.5)},
-            {"ASAM": rho, "GroupDRO": reweighting, "ASGDRO": rho | reweighting | fixed(**self.asgdro_only)},
+            {**space, "rho": one_of(self.rho, *RHO_GRID)},
+            {"GroupDRO": reweighting, "ASGDRO": reweighting | fixed(**self.asgdro_only)},
             folder=self.folder,
             checker="asgdro_plugin.data.wilds.folders:check_dataset",
             groupby=self.authors_groupby or self.groupby,
             folds=FOLDS if self.has_folds else "",
-            revised=own_normalisation if self.preprocessing in NORMALISED else DatasetSpec.revised,
+            revised=self._revised,
         )
+
+    def _revised(self, given: Mapping[str, Any]) -> Space:
+        space = fixed(**{name: value for name, value in self.revisions.items() if name not in given})
+        if "rho" in space:
+            space["rho"] = one_of(self.revisions["rho"], *RHO_GRID)
+        return {**space, **(own_normalisation(given) if self.preprocessing in NORMALISED else {})}
 
 
 def _training(optimizer: str, lr: float, wd: float, batch: int, epochs: int, **more: Any) -> dict[str, Any]:
@@ -103,7 +112,7 @@ _RECIPES = [
     Recipe(
         "camelyon17", "1.0", ("metadata.csv",), "{listed}", "resize", ("hospital",), ("acc_avg",), 10,
         wilds=_images(_DENSENET, 96, 2, pretrained=False) | _training("sgd", 1e-3, 0.01, 32, 10),
-        authors=_training("sgd", 1e-4, 0.0, 32, 5, image_size=224),
+        authors=_training("sgd", 1e-4, 0.0, 32, 5, image_size=224), revisions={"rho": SCRIPT_RHO},
         extra_splits=("id_val",), class_names=("normal tissue", "tumor tissue"),
     ),
     Recipe(
@@ -132,6 +141,7 @@ _RECIPES = [
         ("acc_wg", "acc_avg"), 5,
         wilds=_text(300, 1) | _training("adamw", 1e-5, 0.01, 16, 5),
         authors=_training("adam", 1e-5, 0.0, 8, 5, **_AUTHORS_ADAM), asgdro_only={"sampler": "uniform"},
+        revisions={"rho": SCRIPT_RHO, "max_grad_norm": 1.0},
     ),
     Recipe(
         "waterbirds", "1.0", ("metadata.csv",), "{listed}", "centre_crop", ("background", "y"),

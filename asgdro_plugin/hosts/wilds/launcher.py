@@ -1,8 +1,10 @@
 """Adds our algorithms to a checkout's ``examples/run_expt.py``, and runs it in this process."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -129,7 +131,9 @@ def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, A
         raise UserError(f"{config.algorithm} does not use unlabeled data. Remove --unlabeled_split.")
     defaults = draw(ours.space(), 0, 0)
     if "rho" in defaults and recipe:  # The only one of a recipe's values that the host has no flag for.
-        defaults["rho"] = ours.space(recipe.as_dataset())["rho"].default
+        dataset = recipe.as_dataset()
+        dataset = replace(dataset, space={**dataset.space, **dataset.revised({})})
+        defaults["rho"] = _logged_rho(config) or ours.space(dataset)["rho"].default
     values = {name: value for name, value in defaults.items() if name in flags_of(ours)} | dict(options)
     if clash := flags_of(ours).keys() & vars(config).keys():
         raise UserError(f"WILDS has its own --{min(clash)}. Give {config.algorithm}'s another name.")
@@ -137,6 +141,14 @@ def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, A
     if values.get("compile") and config.dataset in ("globalwheat", "ogb-molpcba"):
         raise UserError(f"The model of {config.dataset} takes no plain tensors. Remove --compile.")
     vars(config).update(values)
+
+
+def _logged_rho(config: Any) -> str | None:
+    """A run goes on with the value that it had, which an earlier release may have chosen."""
+    log = Path(config.log_dir, "log.txt")
+    if not ((config.resume or config.eval_only) and log.is_file()):
+        return None
+    return next(reversed(re.findall(r"^Rho: (\S+)$", log.read_text("utf-8", "replace"), re.MULTILINE)), None)
 
 
 def build_algorithm(ours: type[Algorithm], config: Any, train: Mapping[str, Any], grouper: Any) -> Any:

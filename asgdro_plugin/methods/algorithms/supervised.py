@@ -45,6 +45,8 @@ class Supervised(Algorithm, Network, Augmenting, Caching):
     @classmethod
     def revised(cls, dataset: DatasetSpec, given: Mapping[str, Any]) -> Space:
         space = {**(HEAD if given.get("trainable_blocks") == 0 else {}), **dataset.revised(given)}
+        if not issubclass(cls, Perturbing):
+            space.pop("rho", None)
         values = draw({**dataset.space, **space}, 0, 0) | dict(given)
         if "trainable_blocks" in values:  # Augmentation would keep a frozen part out of the cache.
             space |= fixed(data_augmentation=values["trainable_blocks"] is None)

@@ -29,11 +29,11 @@ def test_group_weights_survive_resuming(run_expt, tmp_path):
         state = torch.load(tmp_path / "camelyon17_seed:0_epoch:last_model.pth", weights_only=True)
         return state["epoch"], state["algorithm"]["group_weights.log_weights"].exp().tolist()
 
-    assert "Rho: 0.5" in run_expt(f"{CAMELYON} --n_epochs 1 --rho 0.5 --group_dro_step_size 1").stdout
+    assert "Rho: 0.2" in run_expt(f"{CAMELYON} --n_epochs 1 --rho 0.2 --group_dro_step_size 1").stdout
     _, trained = log_weights()
     assert trained[1:3] == [0, 0]
     assert trained[0] != pytest.approx(1 / 3, abs=1e-3)
-    run_expt(f"{CAMELYON} --n_epochs 2 --resume --group_dro_step_size 0")
+    assert "Rho: 0.2" in run_expt(f"{CAMELYON} --n_epochs 2 --resume --group_dro_step_size 0").stdout
     assert log_weights() == (1, pytest.approx(trained))
     regrouped = run_expt(f"{CAMELYON} --n_epochs 3 --resume --groupby_fields y hospital", check=False)
     assert "y = 0, hospital = 3: n = 2" in regrouped.stdout
@@ -42,7 +42,7 @@ def test_group_weights_survive_resuming(run_expt, tmp_path):
 
 def test_a_cheap_mode_in_half_precision_resumes(run_expt, tmp_path):
     flags = f"{CAMELYON} --perturbation momentum --precision bf16 --save_best false"
-    run_expt(f"{flags} --n_epochs 1")
+    assert "Rho: 0.5" in run_expt(f"{flags} --n_epochs 1").stdout
     assert "Resuming from epoch 1" in run_expt(f"{flags} --n_epochs 2 --resume").stdout
     state = torch.load(tmp_path / "camelyon17_seed:0_epoch:last_model.pth", weights_only=True)
     assert all(m.any() for m in state["algorithm"]["gradient_momentum._extra_state"].values())
