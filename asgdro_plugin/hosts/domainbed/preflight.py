@@ -27,11 +27,7 @@ def check_script_flags() -> None:
     algorithms, datasets = (sys.modules.get(f"domainbed.{name}") for name in ("algorithms", "datasets"))
     if not (running_script() == "train" and isinstance(args, Namespace) and algorithms and datasets):
         return
-    if not hasattr(algorithms, args.algorithm):
-        unknown = unknown_name("algorithm", args.algorithm, getattr(algorithms, "ALGORITHMS", ()))
-        raise UserError(f"{unknown} {plugin_remedy()}")
-    if not hasattr(datasets, args.dataset):
-        raise unknown_name("data set", args.dataset, getattr(datasets, "DATASETS", ()))
+    check_known(args, algorithms, datasets)
     overrides = parse_json(args.hparams, refuse_repeats=False)
     if not (values := check_hparams(args.algorithm, overrides)):
         return
@@ -52,6 +48,16 @@ def check_script_flags() -> None:
         raise UserError(
             f"{flags}. Give distinct numbers from 0 to {count - 1}, and leave one environment for training."
         )
+
+
+def check_known(args: Namespace, algorithms: Any, datasets: Any) -> None:
+    if not hasattr(algorithms, args.algorithm):
+        classes = {name: value for name, value in vars(algorithms).items() if isinstance(value, type)}
+        unlisted = (name for name, kind in classes.items() if algorithms.Algorithm in kind.__mro__[1:])
+        unknown = unknown_name("algorithm", args.algorithm, getattr(algorithms, "ALGORITHMS", unlisted))
+        raise UserError(f"{unknown} {plugin_remedy()}")
+    if not hasattr(datasets, args.dataset):
+        raise unknown_name("data set", args.dataset, getattr(datasets, "DATASETS", ()))
 
 
 def check_hparams(algorithm: str, given: Mapping[str, Any]) -> Algorithm | None:

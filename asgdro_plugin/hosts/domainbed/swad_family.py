@@ -10,8 +10,8 @@ import numpy as np
 from torch import nn
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hosts.domainbed.preflight import check_hparams
-from asgdro_plugin.hosts.domainbed.support import OURS
+from asgdro_plugin.hosts.domainbed.preflight import check_hparams, check_known
+from asgdro_plugin.hosts.domainbed.support import OURS, running_script
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
@@ -22,7 +22,10 @@ def wrap_get_dataset(package: ModuleType, apply_hparams: Any) -> None:
 
     @wraps(hosts_own)
     def get_dataset(test_envs: Any, args: Any, hparams: Any, *more: Any, **named: Any) -> Any:
-        if hasattr(sys.modules.get("domainbed.algorithms"), getattr(args, "algorithm", "")):
+        algorithms = sys.modules.get("domainbed.algorithms")
+        if algorithms and running_script() == "train_all":
+            check_known(args, algorithms, package.datasets)
+        if hasattr(algorithms, getattr(args, "algorithm", "")):
             check_hparams(args.algorithm, dict(hparams))
         dataset, *halves = result = hosts_own(test_envs, args, hparams, *more, **named)
         apply_hparams(dataset, hparams)

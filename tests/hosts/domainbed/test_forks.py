@@ -72,10 +72,16 @@ def test_the_forks_trainer_runs_asgdro_under_swad(fork, tmp_path):
     assert last["q0"] != 0.5
 
 
-def test_a_mistake_in_train_all_gets_one_message(tmp_path):
-    finished = train_all("SWAD", tmp_path, "--dataset DebugDigits --algorithm ASGDRO --rho -1", check=False)
-    assert (finished.returncode, "Traceback" in finished.stderr) == (2, False)
-    assert "rho is -1" in finished.stderr
+@pytest.mark.parametrize(
+    ("flags", "message"), [("ASGDRO --rho -1", "rho is -1"), ("asgdro", "mean 'ASGDRO'")]
+)
+def test_a_mistake_in_train_all_gets_one_message(tmp_path, flags, message):
+    finished = train_all("SWAD", tmp_path, f"--dataset DebugDigits --algorithm {flags}", check=False)
+    assert (finished.returncode, "Traceback" in finished.stderr, message in finished.stderr) == (
+        2,
+        False,
+        True,
+    )
 
 
 def ood_bench(folder, flags, hparams, **options):
