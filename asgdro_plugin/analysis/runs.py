@@ -54,6 +54,8 @@ def open_run(path: Path, places: Places) -> OpenedRun:
 
 def _hosts_data(host: HostModel, places: Places, file: Path) -> GroupedData:
     """Our loader has the host's splits and pixels, and needs no checkout."""
+    if host.args.get("val_envs"):
+        raise UserError(f"{file} was split by OoD-Bench's --val_envs, which we lack. Use a run without it.")
     names = host.args.keys() & {*DataFlags.__dataclass_fields__, "uda_holdout_fraction"}
     job = stored_job({name: host.args[name] for name in names}, file, places.data_dir, places.dataset)
     request, spec = job.request({"data_augmentation": False}), DATASETS.built_in().get(job.dataset)
