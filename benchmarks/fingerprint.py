@@ -35,7 +35,7 @@ with tempfile.TemporaryDirectory() as scratch:
     checked = plan(Job(dataset=f"{scratch}/data", output_dir=Path(scratch, "run"), hparams=hparams))
     data = checked.dataset.load(checked.request)
     print(
-        f"First, of {len(picture.getvalue()):,} bytes each: {seconds(lambda: checked.fingerprint(data)):.1f} s"
+        f"First, {len(picture.getvalue()):,} bytes each: {seconds(lambda: checked.fingerprint(data)):.1f} s"
     )
     for _ in range(ROUNDS):
         bare, again = (
