@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import _SpectralNorm
+from torch.nn.utils.spectral_norm import SpectralNorm
 
 from asgdro_plugin.core.tensors import Backup
 
@@ -10,6 +12,18 @@ Slot = tuple[dict[str, Tensor | None], str]
 
 def buffer_slots(model: nn.Module) -> list[Slot]:
     return [(module._buffers, name) for module in model.modules() for name in module._buffers]
+
+
+def power_iteration_slots(model: nn.Module) -> list[Slot]:
+    """The vectors that spectral norm refines at every call, in PyTorch's newer form and its older."""
+    slots: list[Slot] = []
+    for module in model.modules():
+        stems = [hook.name for hook in module._forward_pre_hooks.values() if isinstance(hook, SpectralNorm)]
+        for stem in [""] if isinstance(module, _SpectralNorm) else stems:
+            slots += [
+                (module._buffers, name) for name in (f"{stem}_u", f"{stem}_v") if name in module._buffers
+            ]
+    return slots
 
 
 def writable_buffers(slots: list[Slot]) -> list[Tensor]:

@@ -8,9 +8,9 @@ from torch import Tensor
 from asgdro_plugin.core.tensors import scale_, total_norm
 
 
-def clear_gradients(optimizer: torch.optim.Optimizer) -> None:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
+def clear_gradients(optimizer: torch.optim.Optimizer, others: Sequence[Tensor]) -> None:
+    for parameters in (*(group["params"] for group in optimizer.param_groups), others):
+        for parameter in parameters:
             parameter.grad = None
 
 

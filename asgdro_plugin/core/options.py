@@ -85,3 +85,9 @@ def trained_parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
             "Set requires_grad=True on at least one."
         )
     return list(parameters.values())
+
+
+def other_parameters(model: nn.Module, trained: list[Tensor]) -> list[Tensor]:
+    """Those of the model that require gradients, but that the optimiser lacks."""
+    known = set(map(id, trained))
+    return [p for p in model.parameters() if p.requires_grad and id(p) not in known]

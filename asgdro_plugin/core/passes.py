@@ -1,6 +1,6 @@
 """The forward and backward passes of one step, up to the gradient that the optimiser follows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +32,11 @@ class Passes:
 
     batch: GroupedBatch
     parameters: list[Tensor]
+    others: list[Tensor]
+    """Parameters outside the optimiser. They stay at θ, and get the last pass's gradient alone."""
     buffer_slots: list[Slot]
+    power_iterations: list[Slot]
+    """Buffers that every slice of a pass must find as the pass did."""
     options: StepOptions
     weights: GroupWeights
     optimizer: torch.optim.Optimizer
@@ -49,6 +53,8 @@ class Passes:
         self._ids_are_valid = self.batch.ids_are_valid.to(like.device, non_blocking=from_cpu)
         counts = torch.zeros_like(like).index_add_(0, self._ids, like.new_ones(self.batch.size))
         self._counts = self.replicas.sum_(counts)
+        self._start_of_pass = BufferSnapshot()
+        self._start_of_pass.save(self.power_iterations)
 
     def run(self) -> Reweighting:
         """Leave the gradient of ``Σ q_k L_k`` at θ + ε on the parameters, with θ restored."""
@@ -67,7 +73,7 @@ class Passes:
             self._leave_perturbation()
         elif options.follows_momentum:
             self.origin.restore()
-        self._sum_gradients()
+        self._sum_gradients(self.others)
         return reweighting
 
     def require_finite(self, *values: Tensor) -> None:
@@ -86,9 +92,10 @@ class Passes:
         ascent = Ascent.along_gradients(self.parameters, adaptive=self.options.adaptive, loss_scale=scale)
         self.require_finite(loss, ascent.norm)
         self.buffers_after_ascent.save(self.buffer_slots)
+        self._start_of_pass.save(self.power_iterations)
         self.origin.save(self.parameters)
         ascent.climb(self.options.rho)
-        clear_gradients(self.optimizer)
+        clear_gradients(self.optimizer, self.others)
 
     def _follow_momentum(self) -> None:
         """Move to θ + ε with no pass. The first step has no momentum yet, and stays at θ."""
@@ -127,7 +134,7 @@ class Passes:
         """One group at a time: its weight is known, up to the common scale, once its loss is."""
         options = self.options
         group_losses = torch.zeros_like(self._counts)
-        gradient = WeightedGradientSum(self.parameters, like=group_losses)
+        gradient = WeightedGradientSum(self.parameters + self.others, like=group_losses)
         for group in self._groups_present():
             if options.perturbs_each_group:
                 self._ascend(group)
@@ -155,6 +162,7 @@ class Passes:
 
         def accumulate() -> None:
             for rows in self.batch.slices(chosen, self.options.micro_batch):
+                self._start_of_pass.restore()
                 losses = self.batch.losses(rows)
                 share = losses.sum() / count.to(losses)
                 self._backward(share)
@@ -170,8 +178,8 @@ class Passes:
     def _backward(self, loss: Tensor) -> None:
         (loss if self.scaler is None else self.scaler.scale(loss)).backward()
 
-    def _sum_gradients(self) -> None:
-        self.replicas.sum_gradients(self.parameters)
+    def _sum_gradients(self, others: Sequence[Tensor] = ()) -> None:
+        self.replicas.sum_gradients([*self.parameters, *others])
         if all(parameter.grad is None for parameter in self.parameters):
             raise ValueError(
                 "There is nothing to train: the losses depend on none of the optimiser's parameters. "

@@ -1,5 +1,6 @@
 """The move from θ to θ + ε, and back."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,18 @@ from torch import Tensor
 from asgdro_plugin.core.tensors import Backup, at_least_float32, positions_by_kind, scale_, total_norm
 
 NORM_FLOOR = 1e-12
+
+
+def warn_if_rounded_away(parameters: Sequence[Tensor]) -> None:
+    """ε is spread over all weights, so in a large model each one's share is below half precision's spacing."""
+    for dtype in {parameter.dtype for parameter in parameters} - {torch.float32, torch.float64}:
+        warnings.warn(
+            f"Some trained weights are held in {dtype}, which rounds away much or all of the perturbation, "
+            "so the step may act as if rho were 0. Hold them in float32, and put torch.autocast inside the "
+            "loss function.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 class Ascent:

@@ -17,15 +17,21 @@ import torch
 from torch import Tensor, nn
 
 from asgdro_plugin.core.batch import GroupedBatch, LossFunction
-from asgdro_plugin.core.buffers import BufferSnapshot, buffer_slots, writable_buffers
-from asgdro_plugin.core.gradients import clear_gradients, clip_gradients, gradient_norm
+from asgdro_plugin.core.buffers import BufferSnapshot, buffer_slots, power_iteration_slots, writable_buffers
+from asgdro_plugin.core.gradients import clear_gradients, clip_gradients, gradient_norm, gradient_values
 from asgdro_plugin.core.group_weights import GroupWeights
 from asgdro_plugin.core.momentum import GradientMomentum, check_fits
-from asgdro_plugin.core.options import MAX_GROUPS, StepOptions, check_setup, trained_parameters
+from asgdro_plugin.core.options import (
+    MAX_GROUPS,
+    StepOptions,
+    check_setup,
+    other_parameters,
+    trained_parameters,
+)
 from asgdro_plugin.core.passes import NotFinite, Passes
-from asgdro_plugin.core.perturbation import Origin
+from asgdro_plugin.core.perturbation import Origin, warn_if_rounded_away
 from asgdro_plugin.core.replicas import replicas_of
-from asgdro_plugin.core.tensors import at_least_float32
+from asgdro_plugin.core.tensors import at_least_float32, scale_
 
 STATE_FORMAT_VERSION = 1
 
@@ -118,17 +124,22 @@ class ASGDRO:
             groups: Each example's group id.
         """
         parameters = trained_parameters(self.optimizer)
+        others = other_parameters(self.model, parameters)
+        if self.options.rho > 0:
+            warn_if_rounded_away(parameters)
         self._follow(parameters[0])
         slots = buffer_slots(self.model)
         self._buffers_before.save(slots)
         self._origin.forget()
-        clear_gradients(self.optimizer)
+        clear_gradients(self.optimizer, others)
         try:
             with self._replicas.stepping(), torch.enable_grad():
                 passes = Passes(
                     self._checked_batch(losses, batch, groups),
                     parameters,
+                    others,
                     slots,
+                    power_iteration_slots(self.model) if self.options.micro_batch else [],
                     self.options,
                     self.weights,
                     self.optimizer,
@@ -140,11 +151,11 @@ class ASGDRO:
                 )
                 return self._finish(passes)
         except NotFinite:
-            self._undo()
+            self._undo(others)
             unknown = torch.full_like(self.group_weights, torch.nan)
             return StepResult(unknown.sum(), unknown, self.group_weights, skipped=True)
         except BaseException:
-            self._undo()
+            self._undo(others)
             raise
 
     def state_dict(self) -> dict[str, Any]:
@@ -187,9 +198,9 @@ class ASGDRO:
         try:
             group_losses, log_weights = passes.run()
         except NotFinite:
-            self._unscale()
+            self._unscale(passes.others)
             raise
-        self._unscale()
+        self._unscale(passes.others)
         norm = gradient_norm(passes.parameters)
         objective = (log_weights.exp() * group_losses).sum()
         passes.require_finite(objective, norm)
@@ -204,9 +215,13 @@ class ASGDRO:
         dtype = self._result_dtype
         return StepResult(objective.to(dtype), group_losses.to(dtype), self.group_weights, skipped=False)
 
-    def _unscale(self) -> None:
+    def _unscale(self, others: list[Tensor]) -> None:
         """This also shows the scaler any overflow. ``scaler.step`` would cost a second synchronisation."""
         if self.scaler is not None:
+            if gradients := gradient_values(others):
+                scale_(
+                    gradients, self.scaler.scale(gradients[0].new_ones((), dtype=torch.float32)).reciprocal()
+                )
             self.scaler.unscale_(self.optimizer)
             self.scaler.update()
 
@@ -220,10 +235,10 @@ class ASGDRO:
             raise
         torch.clear_autocast_cache()
 
-    def _undo(self) -> None:
+    def _undo(self, others: list[Tensor]) -> None:
         self._origin.restore()
         self._buffers_before.restore()
-        clear_gradients(self.optimizer)
+        clear_gradients(self.optimizer, others)
 
     def _follow(self, parameter: Tensor) -> None:
         """The model may be moved or cast after the step is built."""

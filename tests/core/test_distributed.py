@@ -49,6 +49,15 @@ def equals_one_process(rank, options):
         torch.testing.assert_close(state(shared), state(alone), atol=1e-10, rtol=0)
 
 
+def gradients_outside_the_optimiser_are_summed_too(rank, options):
+    model, (x, y) = small_network(), draw()
+    alone, rows = copy.deepcopy(model), slice(5, None) if rank else slice(5)
+    for each, own in [(alone, slice(None)), (DistributedDataParallel(model), rows)]:
+        optimizer = torch.optim.SGD([*each.parameters()][2:], lr=0.1)
+        ASGDRO(each, optimizer, 4, **options).step(cross_entropy_of(each), x[own], y[own], groups=GROUPS[own])
+    torch.testing.assert_close(model[0].weight.grad, alone[0].weight.grad, atol=1e-10, rtol=0)
+
+
 def s6_ranks_agree_with_batch_norm(rank, options):
     robust = build(DistributedDataParallel(small_network(batch_norm=True)), options)
     for _ in range(3):
@@ -86,6 +95,7 @@ def ranks_agree_on_the_weight_average(rank):
 
 
 CHECKS = [equals_one_process, s6_ranks_agree_with_batch_norm, a_fault_on_one_rank_stops_both]
+CHECKS += [gradients_outside_the_optimiser_are_summed_too]
 
 
 def test_two_processes_agree_on_every_route(tmp_path):
