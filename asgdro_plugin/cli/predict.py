@@ -39,7 +39,8 @@ def main(options: Options) -> None:
     from asgdro_plugin.training.devices import pick_device
     from asgdro_plugin.training.trained_model import load_run
 
-    model = load_run(options.run, options.checkpoint).to(pick_device(options.device))
+    device = pick_device(options.device)
+    model = load_run(options.run, options.checkpoint).to(device)
     kind = model.input_kind.column
     named = getattr(options, model.input_kind.flag, None)
     columns = [named] if named else [model.args.get(f"{kind}_column") or kind, kind]

@@ -12,7 +12,7 @@ NORM_FLOOR = 1e-12
 
 
 def warn_if_rounded_away(parameters: Sequence[Tensor]) -> None:
-    """ε is spread over all weights, so in a large model each one's share is below half precision's spacing."""
+    """ε is spread over all weights, so in a large model each share is below half precision's spacing."""
     for dtype in {parameter.dtype for parameter in parameters} - {torch.float32, torch.float64}:
         warnings.warn(
             f"Some trained weights are held in {dtype}, which rounds away much or all of the perturbation, "

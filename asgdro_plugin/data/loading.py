@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from asgdro_plugin.allotment import own_cores
 from asgdro_plugin.data.grouped import Inputs, Rows, Split, TensorSource
-from asgdro_plugin.errors import STOP_SIGNALS, UserError
+from asgdro_plugin.errors import STOP_SIGNALS, UserError, first_line
 from asgdro_plugin.seeding import seed_hash
 
 MAX_DEFAULT_WORKERS = 8
@@ -50,9 +51,28 @@ class _Batches(Dataset[Batch | UserError]):
             positions = self.positions_of(number)
             with seeded(seed_hash(self.seed, number)):
                 inputs = self.split.source.load(self.split.rows[positions])
+            batch = Batch(inputs, self.split.targets[positions], self.split.groups[positions])
+            if get_worker_info():
+                _share(batch)
         except UserError as error:
             return error  # Raised in a worker, it would arrive with a traceback inside its message.
-        return Batch(inputs, self.split.targets[positions], self.split.groups[positions])
+        return batch
+
+
+def _share(part: object) -> None:
+    """The worker's queue would do this in a thread that drops a failed batch, so the run would hang."""
+    if isinstance(part, Mapping | list | tuple):
+        for item in part.values() if isinstance(part, Mapping) else part:
+            _share(item)
+    elif hasattr(part, "share_memory_"):
+        try:
+            part.share_memory_()
+        except RuntimeError as error:
+            raise UserError(
+                f"A loader worker ran out of shared memory ({first_line(error)}). Enlarge /dev/shm, as with "
+                'docker run --shm-size 8g, or set "num_workers": 0 in the hyperparameters. Results are the '
+                "same either way, and a run resumes."
+            ) from None
 
 
 @contextmanager
@@ -74,7 +94,7 @@ def worker_count(split: Split, device: torch.device, chosen: int | None) -> int:
         return chosen
     if isinstance(split.source, TensorSource) or device.type == "cpu":
         return 0
-    return min(MAX_DEFAULT_WORKERS, torch.get_num_threads() - 1)
+    return min(MAX_DEFAULT_WORKERS, own_cores() - 1)
 
 
 def load_batches(

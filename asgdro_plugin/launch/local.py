@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from asgdro_plugin import progress
+from asgdro_plugin.allotment import chosen_threads
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.errors import Interrupted
 from asgdro_plugin.launch.resources import Slot
@@ -118,12 +119,12 @@ def _work(job: Job, slot: Slot, environment: dict[str, str], launcher: Connectio
             launcher.send(message)
 
     os.environ.clear()  # The server may be older than the launcher's environment.
-    os.environ.update(environment if slot.gpu is None else {**environment, "CUDA_VISIBLE_DEVICES": slot.gpu})
+    os.environ.update(environment | slot.environment)
     if sys.platform.startswith("linux"):
         multiprocessing.set_start_method("fork", force=True)  # For loader workers, which need no new server.
     import torch
 
-    torch.set_num_threads(slot.threads)
+    torch.set_num_threads(chosen_threads() or slot.threads)
     logging.getLogger("asgdro_plugin").propagate = False
     progress.relay_to(tell)
     tell(run_job(job))

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from itertools import takewhile
 
+from asgdro_plugin.allotment import CORES, NEEDS_GPU, usable_cores
 from asgdro_plugin.errors import UserError
 
 MAX_DEFAULT_CPU_WORKERS = 4  # Each may need several gigabytes.
@@ -13,12 +14,15 @@ MAX_DEFAULT_CPU_WORKERS = 4  # Each may need several gigabytes.
 @dataclass(frozen=True)
 class Slot:
     threads: int
+    """Its share of the cores."""
     gpu: str | None
     """The value for ``CUDA_VISIBLE_DEVICES``, or None to leave it."""
+    needs_gpu: bool = False
 
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    @property
+    def environment(self) -> dict[str, str]:
+        visible = {} if self.gpu is None else {"CUDA_VISIBLE_DEVICES": self.gpu}
+        return {CORES: str(self.threads), **visible, **({NEEDS_GPU: "1"} if self.needs_gpu else {})}
 
 
 def visible_gpus() -> list[str]:
@@ -39,7 +43,11 @@ def slots(workers: int | None, jobs: int, *, use_gpus: bool | None = None) -> li
     gpus = [] if use_gpus is False else visible_gpus()
     if use_gpus and not gpus:
         raise UserError("No GPU is visible. Check CUDA_VISIBLE_DEVICES, or use --command_launcher local.")
+    if use_gpus:
+        from asgdro_plugin.training.devices import require_cuda
+
+        require_cuda()
     count = min(workers or len(gpus) or min(usable_cores(), MAX_DEFAULT_CPU_WORKERS), max(jobs, 1))
     threads = max(1, usable_cores() // count)
     no_gpu = "" if use_gpus is False else None
-    return [Slot(threads, gpus[i % len(gpus)] if gpus else no_gpu) for i in range(count)]
+    return [Slot(threads, gpus[i % len(gpus)] if gpus else no_gpu, bool(use_gpus)) for i in range(count)]

@@ -3,19 +3,46 @@
 import torch
 from torch import Tensor
 
+from asgdro_plugin.allotment import needs_gpu
 from asgdro_plugin.errors import UserError, first_line
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    """It also becomes the current device, which autocast, pinned memory and compiled kernels go by."""
+    chosen = best_kind() if name == "auto" else name
     try:
-        device = torch.device(name)
+        device = torch.device(chosen)
+        if device.index is not None and hasattr(module := torch.get_device_module(device), "set_device"):
+            module.set_device(device)
         torch.zeros(1, device=device).item()
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = first_line(error).split(". ")[0]
+        if name == "auto":
+            raise _unusable(chosen, reason) from None
         raise UserError(f"Cannot use --device {name} ({reason}). Leave the flag out, or give cpu.") from None
     return device
+
+
+def best_kind() -> str:
+    if needs_gpu():
+        require_cuda()
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def require_cuda() -> None:
+    if not torch.cuda.is_available():
+        is_built = torch.backends.cuda.is_built()
+        raise _unusable(
+            "cuda", "it finds no GPU with a working driver" if is_built else "it is built without"
+        )
+
+
+def _unusable(kind: str, reason: str) -> UserError:
+    return UserError(
+        f"This work was given a GPU, but PyTorch {torch.__version__} cannot use {kind} ({reason}). Check the "
+        "driver, CUDA_VISIBLE_DEVICES and PyTorch's build. For the CPU, give --device cpu, or launch the "
+        "sweep without asking for GPUs."
+    )
 
 
 def seed_torch(seed: int) -> None:

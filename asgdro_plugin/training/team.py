@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.training.devices import pick_device
+from asgdro_plugin.training.devices import best_kind, pick_device
 
 Value = TypeVar("Value")
 
@@ -43,12 +43,12 @@ def joining(device_name: str) -> Iterator[Team]:
         return
     if device_name not in ("auto", "cpu", "cuda"):
         raise UserError(f"Under torchrun each process takes its own GPU. Remove --device {device_name}.")
-    uses_gpus = device_name == "cuda" or (device_name == "auto" and torch.cuda.is_available())
+    uses_gpus = device_name == "cuda" or (device_name == "auto" and best_kind() == "cuda")
     device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if uses_gpus else "cpu")
-    if uses_gpus:
-        torch.cuda.set_device(device)
     dist.init_process_group("nccl" if uses_gpus else "gloo")
     try:
         yield Team(device, dist.get_rank(), size)
+        if not uses_gpus:
+            dist.barrier()  # In PyTorch 2.6, closing gloo can hang while it still holds a tensor of Python's.
     finally:
         dist.destroy_process_group()

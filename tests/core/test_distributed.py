@@ -115,4 +115,5 @@ if __name__ == "__main__":
             print("passed", check.__name__, route, flush=True)
     ranks_agree_on_the_weight_average(this_rank)
     print("passed", flush=True)
+    dist.barrier()  # As in training/team.py
     dist.destroy_process_group()
