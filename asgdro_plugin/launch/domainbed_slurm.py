@@ -22,7 +22,7 @@ def slurm_launcher(commands: Sequence[str]) -> None:
 
     if not commands:
         return
-    lists = [[sys.executable, *shlex.split(command)[1:]] for command in commands]
+    lists = [[sys.executable, "-m", __name__, *shlex.split(command)[1:]] for command in commands]
     folders = [RunFolder(Path(arguments[arguments.index("--output_dir") + 1])) for arguments in lists]
     tasks = [
         slurm.Command(arguments, folder.path / RESULTS)
@@ -35,3 +35,22 @@ def slurm_launcher(commands: Sequence[str]) -> None:
     print(f"Submitted {len(jobs)} jobs to Slurm. Ctrl-C stops the waiting, not the jobs.", file=sys.stderr)
     if failed := [ended for ended in slurm.as_they_end(list(jobs)) if not folder_of[ended].is_done]:
         raise UserError(f"{len(failed)} of {len(jobs)} jobs failed. See {jobs[failed[0]].paths.stdout}.")
+
+
+def _run_job(arguments: Sequence[str]) -> None:
+    """The host's script would fall back on the CPU, so the GPU is tried first."""
+    from asgdro_plugin.allotment import needs_gpu
+    from asgdro_plugin.errors import UserError
+
+    if needs_gpu():
+        from asgdro_plugin.training.devices import pick_device
+
+        try:
+            pick_device()
+        except UserError as error:
+            raise SystemExit(f"asgdro: error: {error}") from None
+    os.execv(sys.executable, [sys.executable, *arguments])
+
+
+if __name__ == "__main__":
+    _run_job(sys.argv[1:])

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from asgdro_plugin import progress
-from asgdro_plugin.errors import STOP_SIGNALS, UserError, first_line, unknown_name
+from asgdro_plugin.allotment import NEEDS_GPU
+from asgdro_plugin.errors import STOP_SIGNALS, UserError, first_line
+from asgdro_plugin.launch.sbatch_options import asks_for_gpus, in_standard_spelling, submitit_parameters
 from asgdro_plugin.launch.worker import Outcome
 from asgdro_plugin.registry import VARIABLE, named_plugins
 
@@ -20,8 +22,8 @@ MAX_TIMEOUTS = 100
 SECONDS_BETWEEN_POLLS = (1.0, 30.0)  # At first, and at most.
 SECONDS_TO_CHECKPOINT = 80  # Slurm's warning comes 90 seconds before the end.
 SECONDS_FOR_SLURMS_VERDICT = 120
-DEFAULTS = {"job_name": "asgdro", "time": 1440, "stderr_to_stdout": True}
-WITH_GPUS = {"gpus_per_node": 1, "cpus_per_task": 4}
+DEFAULTS = {"job_name": "asgdro", "time": 1440, "stderr_to_stdout": True, "requeue": True}
+CORES_PER_GPU = 4
 
 
 class Command:
@@ -72,20 +74,17 @@ def _slurm(*command: str) -> str:
 
 
 def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) -> Iterator[Any]:
-    """Yields submitit's job for each command. ``options`` are those of its ``SlurmExecutor``."""
+    """Yields submitit's job for each command. ``options`` are sbatch's or its ``SlurmExecutor``'s."""
     submitit = _submitit()
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Launch from a Slurm login node, or use the local launcher.")
     if "%" in str(logs.absolute()):
         raise UserError(f"Slurm reads % in a log's path as a pattern. Use a folder other than {logs.parent}.")
-    for name in options:
-        if name not in (known := sorted(submitit.SlurmExecutor._valid_parameters())):
-            raise unknown_name("Slurm option", name, known)
-    names_gpus = any("gpu" in name or name == "gres" for name in options)
-    partition = ["--partition", str(options["partition"])] if "partition" in options else []
-    has_gpus = not names_gpus and "gpu" in _slurm("sinfo", "--noheader", "--format=%G", *partition)
-    parameters = {**DEFAULTS, **(WITH_GPUS if has_gpus else {}), **options}
-    parameters["additional_parameters"] = {"requeue": True, **options.get("additional_parameters", {})}
+    known = submitit.SlurmExecutor._valid_parameters()
+    options = _with_defaults(in_standard_spelling(options, known))
+    parameters = submitit_parameters(options, known)
+    for command in commands if asks_for_gpus(options) else ():
+        command.environment = {**command.environment, NEEDS_GPU: "1"}
     executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_TIMEOUTS)
     executor.update_parameters(**parameters)
     for start in range(0, len(commands), ARRAY_SIZE):
@@ -93,6 +92,14 @@ def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) 
             yield from executor.submit_array(commands[start : start + ARRAY_SIZE])
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
             raise UserError(f"Slurm refused the jobs: {first_line(error)}. Correct its options.") from None
+
+
+def _with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    partition = ["--partition", str(options["partition"])] if options.get("partition") else []
+    if asks_for_gpus(options) is None and "gpu" in _slurm("sinfo", "--noheader", "--format=%G", *partition):
+        cores = {} if "cpus_per_gpu" in options else {"cpus_per_task": CORES_PER_GPU}  # sbatch refuses both.
+        return {**DEFAULTS, "gpus_per_node": 1, **cores, **options}
+    return {**DEFAULTS, **options}
 
 
 def queued_ids() -> set[str]:
