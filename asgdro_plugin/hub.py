@@ -2,9 +2,10 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -14,6 +15,8 @@ from asgdro_plugin.hparams import Settings, option
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+# transformers would fetch and run GPU kernels, and have the Hub convert weights for a second download.
+WEIGHTS_ONLY = {"USE_HUB_KERNELS": "NO", "DISABLE_SAFETENSORS_CONVERSION": "YES"}
 
 
 class Pretrained(Settings):
@@ -31,6 +34,16 @@ class Backbone(Pretrained):
         None, "How many of its last blocks train beside the head", is_tuned=False, null_is_off=True
     )
     backbone_preprocessing: bool = option(False, "Normalises images as the backbone's makers did")
+
+
+def name_or_folder(name: str | None) -> str:
+    """Not through ``Path``, which on Windows would put a backslash into a Hub name."""
+    return os.path.expanduser(name or "").removesuffix("/")  # noqa: PTH111
+
+
+def looks_like_path(name: str) -> bool:
+    is_windows_path = "\\" in name or bool(PureWindowsPath(name).drive)
+    return is_windows_path or name.startswith((".", "/", "~", "local-dir:")) or name.endswith(WEIGHT_SUFFIXES)
 
 
 @contextmanager
@@ -80,6 +93,20 @@ def import_transformers() -> Any:
     return transformers
 
 
+@contextmanager
+def _fetching_weights_only() -> Iterator[None]:
+    """Variables, since older releases refuse the matching argument. The user's other models are spared."""
+    before = {name: os.environ[name] for name in WEIGHTS_ONLY if name in os.environ}
+    os.environ.update(WEIGHTS_ONLY)
+    try:
+        yield
+    finally:
+        for name in WEIGHTS_ONLY:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@_fetching_weights_only()
 def transformers_model(name: str, *, pretrained: bool, num_labels: int | None = None) -> Any:
     """Headless, or a text classifier. It is float32 and in training mode, like any other new module."""
     transformers = import_transformers()

@@ -1,6 +1,7 @@
 """The Hessian of a mean loss, as products with vectors, and its largest eigenvalues."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
@@ -14,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from asgdro_plugin.analysis.eigenvalues import Vector, leading_eigenvalues
 from asgdro_plugin.core.batch import LossFunction
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.full_precision import full_precision
 from asgdro_plugin.models.modes import measuring
 
 SAME_LOSS = 1e-3  # Passes may differ by rounding, as when a loader shuffles.
@@ -65,6 +67,14 @@ class MeanLoss:
             self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
             if not self._parameters:
                 raise UserError("Every parameter is frozen, so there is no Hessian. Unfreeze at least one.")
+            for dtype in {parameter.dtype for parameter in self._parameters} & {
+                torch.float16,
+                torch.bfloat16,
+            }:
+                message = (
+                    f"Weights in {dtype} give a Hessian with few right digits. Call model.float() first."
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
             self._dtype = reduce(torch.promote_types, (p.dtype for p in self._parameters), torch.float32)
             gradient, self.examples, self.value = self._mean_derivative(None)
         self.gradient_norm = float(np.linalg.norm(gradient))
@@ -86,10 +96,14 @@ class MeanLoss:
 
     @contextmanager
     def _differentiable_twice(self) -> Iterator[None]:
-        """Fused attention and cuDNN's recurrent layers have no second derivative."""
+        """Fused attention and cuDNN's recurrent layers have no second derivative, and rounding spoils one."""
         with measuring(self._model), sdpa_kernel(SDPBackend.MATH), ExitStack() as held:
             if any(isinstance(layer, nn.RNNBase) for layer in self._model.modules()):
                 held.enter_context(torch.backends.cudnn.flags(enabled=False))
+            held.enter_context(full_precision())
+            for kind in {parameter.device.type for parameter in self._model.parameters()}:
+                if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                    held.enter_context(torch.autocast(kind, enabled=False))
             yield
 
     def _mean_derivative(self, vector: Vector | None) -> tuple[Vector, int, float]:

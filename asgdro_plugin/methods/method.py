@@ -18,6 +18,7 @@ from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.precision import in_precision, loss_scaler
 from asgdro_plugin.methods.stepping import Stepping
+from asgdro_plugin.models.fast_paths import naming_compile_failures
 from asgdro_plugin.models.modes import evaluating
 
 EVALUATION_BATCH = 64  # DomainBed's
@@ -162,7 +163,10 @@ class Trained(Method):
         self.robust.scaler = self.scaler
         losses = in_precision(losses, self.settings.precision, self.device)
         try:
-            result = self.robust.step(losses, *batch, groups=groups if self.weighted_groups else 0 * groups)
+            with naming_compile_failures():
+                result = self.robust.step(
+                    losses, *batch, groups=groups if self.weighted_groups else 0 * groups
+                )
         except ValueError as error:
             raisers = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
             if isinstance(raisers[-1], GroupedBatch):

@@ -14,7 +14,10 @@ def in_precision(losses: LossFunction, precision: str, device: torch.device) -> 
         return losses
     try:
         autocast = torch.autocast(device.type, HALF_TYPES[precision])
-    except RuntimeError as error:
+        with autocast:  # For most devices PyTorch only warns, and goes on in float32.
+            if not torch.is_autocast_enabled(device.type):
+                raise RuntimeError("PyTorch has no autocast for it")
+    except (AssertionError, RuntimeError) as error:
         raise UserError(f"{device} cannot compute in {precision} ({first_line(error)}). Use fp32.") from None
     cast: LossFunction = autocast(losses)
     return cast

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError, closest, match_name
-from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights, read_config, transformers_model
+from asgdro_plugin.hub import loading_weights, looks_like_path, read_config, transformers_model
 from asgdro_plugin.models.settings import Network
 from asgdro_plugin.models.small_cnn import small_cnn
 
@@ -40,7 +40,7 @@ def image_backbone(name: str, input_shape: Sequence[int], *, pretrained: bool) -
             return _timm_model(name.removeprefix("timm/"), input_shape, pretrained)
         if path.is_dir():
             return _from_repository(str(path), "local-dir", input_shape, pretrained)
-        if name.startswith((".", "/", "~")) or name.endswith(WEIGHT_SUFFIXES) or name.count("/") > 1:
+        if looks_like_path(name) or name.count("/") > 1:
             raise UserError(f"The backbone {name!r} looks like a path, but nothing is there. Check the path.")
         if "/" not in name:
             raise _unknown_backbone(name)

@@ -4,8 +4,8 @@ None changes the network, so its checkpoints and its parameters' layout stay the
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -48,6 +48,8 @@ class FastPaths:
                     network(images.contiguous(memory_format=torch.channels_last))
             except Exception:  # Such as `view` on a map that is not contiguous.
                 return cls()
+        if not {layer for layer, _ in calls} <= set(network.modules()):  # DataParallel calls copies.
+            return cls()
         sees_whole_examples = all(x.ndim == 4 and len(x) == PROBE_BATCH for _, x in calls)
         is_shared = any(count > 1 for count in Counter(layer for layer, _ in calls).values())
         with evaluating(network), torch.inference_mode(False), torch.no_grad():
@@ -56,7 +58,9 @@ class FastPaths:
 
     def laid_out(self, images: Tensor) -> Tensor:
         """Each convolution follows its input's layout. A GPU is known to gain only in half precision."""
-        gains = self.channels_last and (images.is_cpu or (images.is_cuda and torch.is_autocast_enabled()))
+        gains = self.channels_last and (
+            images.is_cpu or (images.is_cuda and torch.is_autocast_enabled("cuda"))
+        )
         return images.contiguous(memory_format=torch.channels_last) if gains and images.ndim == 4 else images
 
     def call(self, network: nn.Module, images: Tensor) -> Tensor:
@@ -103,14 +107,21 @@ def _as_linear(
 
 def compiled_call(network: nn.Module, *inputs: Any) -> Tensor:
     """The network is not wrapped, so its checkpoints have the same keys with and without."""
-    from torch._dynamo.exc import BackendCompilerFailed
+    with naming_compile_failures():
+        return _compiled()(network, *inputs)
+
+
+@contextmanager
+def naming_compile_failures() -> Iterator[None]:
+    """For backward passes too, which are compiled when they first run."""
+    from torch._dynamo.exc import TorchDynamoException
 
     try:
-        return _compiled()(network, *inputs)
-    except BackendCompilerFailed as error:
+        yield
+    except TorchDynamoException as error:
         raise UserError(
-            f"torch.compile failed ({first_line(error)}). It needs a C++ compiler, and Triton on a GPU. "
-            "Install them, or switch compile off."
+            f"torch.compile failed ({first_line(getattr(error, 'inner_exception', error))}). It needs a C++ "
+            "compiler, and on a GPU a Triton that supports it. Install them, or switch compile off."
         ) from error
 
 

@@ -59,6 +59,8 @@ class PartlyFrozen(Frozen):
 
     def __init__(self, model: nn.Module, name: str, blocks: int, probe: Any, carrier: Any) -> None:
         """``probe`` is a batch of two inputs. ``carrier`` is one other image, or as many other texts."""
+        if any(isinstance(layer, nn.DataParallel) and layer.device_ids for layer in model.modules()):
+            raise UserError(f"{name} cannot be frozen inside DataParallel. Remove that, or trainable_blocks.")
         model.eval()  # On its own line, since DomainBed's networks return None from it.
         cut, later = last_blocks(model, blocks, probe, carrier) if blocks else (None, [])
         trained = nn.ModuleDict({part.replace(".", "/"): model.get_submodule(part) for part in later})

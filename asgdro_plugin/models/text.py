@@ -1,13 +1,12 @@
 """Text classifiers from transformers."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hub import loading_weights, transformers_model
+from asgdro_plugin.hub import loading_weights, name_or_folder, transformers_model
 from asgdro_plugin.models.frozen import PartlyFrozen, same_in_every_job
 from asgdro_plugin.models.networks import Featurizer, with_head
 from asgdro_plugin.models.settings import Network
@@ -20,7 +19,7 @@ class TextClassifier(nn.Module):
 
     def __init__(self, n_outputs: int, hparams: Network) -> None:
         super().__init__()
-        name = str(Path(hparams.backbone or "").expanduser())
+        name = name_or_folder(hparams.backbone)
         with loading_weights("text backbone", name):
             self.model = transformers_model(name, pretrained=hparams.pretrained, num_labels=n_outputs)
 
@@ -54,7 +53,7 @@ class MeanOfTokens(nn.Module):
 def text_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Module:
     if hparams.trainable_blocks is None:
         return TextClassifier(n_outputs, hparams)
-    name = str(Path(hparams.backbone or "").expanduser())
+    name = name_or_folder(hparams.backbone)
     with loading_weights("text backbone", name), same_in_every_job():
         model = transformers_model(name, pretrained=hparams.pretrained)
         ids = torch.randint(model.config.vocab_size, (2, 2, 3))

@@ -12,7 +12,7 @@ from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Space, fixed, option, power_of_ten
-from asgdro_plugin.hub import import_transformers, loading_weights
+from asgdro_plugin.hub import import_transformers, loading_weights, name_or_folder
 
 TEXT, TOKENISED_PAIRS = "text", "text_pairs"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -41,7 +41,7 @@ class Texts(InputKind):
     @cached_property
     def tokenizer(self) -> Any:
         """Loaded on first use, since counting examples needs none."""
-        name = str(Path(self.backbone or "").expanduser())
+        name = name_or_folder(self.backbone)
         with loading_weights("text backbone", name):
             tokenizers = import_transformers().AutoTokenizer
             tokenizer = tokenizers.from_pretrained(name, local_files_only=not self.pretrained)

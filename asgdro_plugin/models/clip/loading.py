@@ -10,7 +10,7 @@ from typing import Any
 import open_clip
 
 from asgdro_plugin.errors import UserError, closest, match_name
-from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights
+from asgdro_plugin.hub import WEIGHT_SUFFIXES, loading_weights, looks_like_path
 from asgdro_plugin.models.frozen import same_in_every_job
 from asgdro_plugin.models.settings import ClipModel
 
@@ -61,7 +61,7 @@ def _parse(name: str, *, needs_weights: bool) -> _Source:
                 f"or write the architecture and tag in front, as in ViT-B-16:openai:{path}."
             )
         return _Source(f"local-dir:{path}", file=_weights_at(path) if needs_weights else None)
-    if path.is_file() or _looks_like_path(name):
+    if path.is_file() or looks_like_path(name):
         if (_weights_at(path).parent / CONFIG_FILE).is_file():
             return _Source(f"local-dir:{path.parent}", file=path)
         if path.stem in known:
@@ -75,10 +75,6 @@ def _parse(name: str, *, needs_weights: bool) -> _Source:
         f"Unknown clip_backbone {name!r}.{hint} Give an open_clip architecture, with a tag as in "
         "ViT-B-16:laion2b_s34b_b88k, a Hugging Face name, or a local path."
     )
-
-
-def _looks_like_path(text: str) -> bool:
-    return text.startswith((".", "/", "~", "local-dir:")) or text.endswith(WEIGHT_SUFFIXES)
 
 
 def _weights_at(path: Path) -> Path:
