@@ -110,6 +110,7 @@ class _Batches:
             self.positions, np.array(table)[self.split.groups.numpy()[self.positions]]
         ):
             for part in in_batches(own, self.size):
-                with torch.no_grad():
-                    inputs = method.frozen_part(self.split.source.load(self.split.rows[part]))
+                inputs = to_device(self.split.source.load(self.split.rows[part]), self.run.device)
+                with torch.no_grad():  # Back on the CPU, since a whole sample may not fit the device.
+                    inputs = to_device(method.frozen_part(inputs), torch.device("cpu"))
                 yield inputs, self.split.targets[part]
