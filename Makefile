@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+FLOORS ?= $(VENV)/floors
+FLOORS_PYTHON ?= python3.10
+TESTS ?= tests/core
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench floors
 
 install: $(INSTALLED)
 
@@ -20,6 +23,13 @@ test: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.step $(FLAGS)
+
+# pip cannot choose the oldest versions, and uv can.
+floors:
+	$(FLOORS_PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet uv
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS)/bin/python --resolution lowest-direct --editable ".[dev]"
+	$(FLOORS)/bin/python -m pytest $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -112,7 +112,8 @@ def test_the_figure(asgdro, sweep, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = asgdro("gradcam", sweep)
     assert (printed.out, "Grad-CAM: 1/4" in printed.err) == ("gradcam.png\n", True)
-    assert Image.open("gradcam.png").size == (498, 708)  # Four groups; the image and two algorithms.
+    # Four groups; the image and two algorithms. Releases of matplotlib round differently.
+    assert Image.open("gradcam.png").size == pytest.approx((498, 708), abs=1)
     assert "exists" in asgdro("gradcam", sweep, status=2).err
     odd = shutil.copytree(sweep / "ERM1", tmp_path / "$\\x$ <b>")
     asgdro("gradcam", sweep / "ERM0", odd, "--groups", "5-9, RED", 0, "--output", "new/a.svg")
@@ -133,7 +134,7 @@ def test_runs_of_other_sizes_and_splits_get_the_same_images(train, tiny_pacs, ti
             "--test_envs",
             2,
             "--trial_seed",
-            1,
+            2,
         ),
         train(
             "clip", "PACS", {"clip_backbone": tiny_clip, "batch_size": 2}, *place, "--algorithm", "DPLCLIP"
