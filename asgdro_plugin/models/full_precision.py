@@ -30,7 +30,7 @@ def full_precision() -> Iterator[None]:
 def _switches_by_operation() -> list[Any]:
     """Newer releases have them, and raise an error where they disagree with the older two."""
     backends: Any = torch.backends
-    if not hasattr(backends, "fp32_precision"):
+    if not hasattr(backends.cudnn, "conv"):
         return []
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     return [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
