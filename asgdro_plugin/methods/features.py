@@ -17,6 +17,7 @@ from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.data.loading import InOrder, load_batches, to_device
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.frozen import FEATURES, Frozen
+from asgdro_plugin.models.full_precision import full_precision
 from asgdro_plugin.records.digests import digest, file_digests, stamp_of
 from asgdro_plugin.records.shard_store import ShardStore
 
@@ -140,7 +141,7 @@ class Features:
 
     def _encoded(self, inputs: Inputs) -> list[Tensor]:
         # TF32 would make an entry depend on the GPU that filled it.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with full_precision(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             outputs = self._cache.encode(to_device(inputs, self._cache.frozen.identity.device)).float().cpu()
         return list(outputs) if not self._cache.by_token else _unpadded(outputs, inputs[MASK])
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -137,7 +138,7 @@ def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict
     overrides = {n: v for n, v in checked_overrides(given, algorithm, dataset).items() if _is_set(n, v)}
     algorithm.check_sampling(overrides, has_domains=dataset.environments is not None)
     for name, value in overrides.items():
-        if traits_of(name).may_be_path and "/" in value and Path(value).exists():
+        if traits_of(name).may_be_path and {"/", os.sep} & {*value} and Path(value).exists():
             overrides[name] = str(Path(value).absolute())  # So that predict finds it from anywhere.
     if job.cache_dir:
         overrides["cache_dir"] = str(job.cache_dir)
