@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asgdro_plugin.data.inputs.numbers import GAPS, is_number
+
 Codes = NDArray[np.int64]
 TINY_GROUP = 10
 NAMES_SHOWN = 5
@@ -81,6 +83,11 @@ class Census:
                 if row.max() == row.sum() >= TINY_GROUP:
                     only = self.class_names[row.argmax()]
                     yield f"All of {name} has the class {only}. If that is a placeholder, empty those cells."
+            words = [name for name in self.class_names if not is_number(name)]
+            if odd := [
+                n for n in words if n.lower() in GAPS - {"none"} or 3 * len(words) <= len(self.class_names)
+            ]:
+                yield f"Classes that look like gaps or mistakes: {some_of(odd)}."
             if {"-1", "0", "2"} <= set(self.class_names) and "-2" not in self.class_names:
                 yield "-1 is a class, since training has it. If it means no label, drop those training rows."
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):

@@ -1,6 +1,7 @@
 """What the names in users' data mean: which are splits, which are one name, and how they are ordered."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -41,8 +42,9 @@ def may_be_splits(names: Collection[str]) -> bool:
 
 
 def whole_number(name: str) -> str:
-    """pandas writes 1 as 1.0 in a column that has had a gap."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+    """pandas writes 1 as 1.0 in a column that has had a gap, and keyboards have other digits and signs."""
+    plain = name if name.isascii() else unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
+    return found[1] if (found := re.fullmatch(r"(-?\d+)(\.0+)?", plain)) else name
 
 
 @lru_cache(2**16)
