@@ -34,7 +34,7 @@ def main(options: Options) -> None:
     if not report.cells:
         lacking = report.lacking if options.selection else []
         rule = f" under {options.selection} selection" if options.selection else ""
-        remedy = "That takes a finished run, with a single test environment if its data set has domains."
+        remedy = "That takes a finished run with labelled test data: of domains, a single test environment."
         if options.selection and report.runs and not lacking:
             remedy = "validation is the rule for fixed splits, the others for domains. Remove --selection."
         raise UserError(f"No run under {options.dir} can be scored{rule} yet. {' '.join(lacking) or remedy}")

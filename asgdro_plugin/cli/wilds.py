@@ -13,7 +13,7 @@ from tyro.conf import Positional
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.wilds.flags import flags_of
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
 from asgdro_plugin.records.scores import decimals
 from asgdro_plugin.registry import warn_of_broken_plugins
 from asgdro_plugin.reporting.formats import drawn
@@ -92,7 +92,7 @@ def run_expt(program: str, arguments: Sequence[str]) -> None:
     # argparse, because all other flags must reach the host's parser as they were typed.
     chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     chooser.add_argument("--algorithm", default="")
-    algorithm = ALGORITHMS.every().get(chooser.parse_known_args(arguments)[0].algorithm)
+    algorithm = for_hosts(ALGORITHMS.every()).get(chooser.parse_known_args(arguments)[0].algorithm)
     warn_of_broken_plugins()
     parser = argparse.ArgumentParser(
         program,

@@ -51,19 +51,22 @@ class Census:
     def counts(self, codes: Codes, size: int) -> Codes:
         """Shape (splits, size)."""
         cells = np.bincount((self.splits * size + codes)[codes >= 0], minlength=len(self.split_names) * size)
-        return cells.reshape(-1, size)
+        return cells.reshape(len(self.split_names), size)
 
     def in_words(self) -> list[str]:
         sizes = np.bincount(self.splits, minlength=len(self.split_names)).tolist()
         splits = ", ".join(f"{n:,} {name}" for name, n in zip(self.split_names, sizes, strict=True) if n)
         classes = f"Classes, in order: {some_of(self.class_names)}. " * bool(self.class_names)
-        return [*self.reading, f"{classes}Groups: {some_of(self.group_names)}. Examples: {splits}."]
+        return [
+            *self.reading,
+            f"{classes}Groups: {some_of(self.group_names) or 'to be inferred'}. Examples: {splits}.",
+        ]
 
     def warnings(self) -> Iterator[str]:
         by_group = self.counts(self.groups, len(self.group_names))
         train, val = by_group[:2]
         checks = [((train > 0) & (train < TINY_GROUP), f"Tiny groups, under {TINY_GROUP} training examples")]
-        if not self.holds_out_groups:
+        if not self.holds_out_groups and (self.groups[self.splits < 2] >= 0).all():
             few = f"Groups with under {TINY_GROUP} validation examples, so selection is noisy"
             checks += [
                 ((train == 0) & by_group.any(0), "Groups missing from training, which no method can protect"),

@@ -53,7 +53,7 @@ def with_fixed_splits(
         raise UserError("The data set needs examples in both train and val. Correct its splits.")
     train = evaluation.pop("train")
     titles = tuple(map(str, class_names)), tuple(map(str, group_names))
-    sizes = tuple(train.groups.bincount(minlength=len(group_names)).tolist())
+    sizes = tuple(train.groups[train.groups >= 0].bincount(minlength=len(group_names)).tolist())
     domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
     task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains, sources.encoding)
     score = partial(group_accuracies, task)

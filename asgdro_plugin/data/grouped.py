@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -101,8 +101,10 @@ class Split:
     def labelled(self) -> tuple[Split, Tensor]:
         """The examples that can be scored, and which they are. The others have the class -1."""
         known = (self.targets != NO_LABEL).view(len(self), -1)[:, 0] | self.targets.is_floating_point()
-        rows, targets, groups = self.rows[known.numpy()], self.targets[known], self.groups[known]
-        return replace(self, rows=rows, targets=targets, groups=groups), known
+        return self.at(np.flatnonzero(known.numpy())), known
+
+    def at(self, positions: Rows) -> Split:
+        return Split(self.source, self.rows[positions], self.targets[positions], self.groups[positions])
 
     def accuracy(self, predictions: Tensor) -> dict[str, Any]:
         return {"acc": int((predictions == self.targets).sum()) / len(self)}
@@ -148,6 +150,8 @@ class GroupedData:
     reading: Sequence[str] = ()
     """Sentences that say how a user's data was read."""
     warnings: Sequence[str] = ()
+    set_aside: Split | None = None
+    """Validation examples that an algorithm has taken to fit on. They are in no scored split."""
 
 
 def in_batches(rows: Rows, most: int) -> list[Rows]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
-_SPELLINGS = ("train training", "val valid validation dev crossval", "test testing")
+_SPELLINGS = ("train training trainval", "val valid validation dev crossval eval evaluation", "test testing")
 SPLIT_OF = {name: split for split, names in enumerate(_SPELLINGS) for name in names.split()}
 TRAIN, VAL, TEST = range(3)
 _WORDS = "|".join(sorted(SPLIT_OF, key=len, reverse=True))
@@ -16,10 +16,10 @@ _BESIDE_SPLITS = re.compile(r"full|all|extra|pred(ict(ions?)?)?|unlabell?ed|unsu
 
 def split_in(name: str) -> tuple[int, str] | None:
     """The split that a file or folder is named for, and what else the name says, as ``photo_train`` does."""
-    found = _SPLIT_IN_NAME.fullmatch(name.casefold())
+    found = _SPLIT_IN_NAME.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])(?!Val)", "_", name).casefold())
     if found is None:
         return None
-    rest = f"{found[1]} {found[3]}".strip(" _-.")
+    rest = "_".join(filter(None, (part.strip(" _-.") for part in (found[1], found[3]))))
     return SPLIT_OF[found[2]], rest if _FILLERS.sub("", rest) else ""
 
 
@@ -44,7 +44,7 @@ def may_be_splits(names: Collection[str]) -> bool:
 def whole_number(name: str) -> str:
     """pandas writes 1 as 1.0 in a column that has had a gap, and keyboards have other digits and signs."""
     plain = name if name.isascii() else unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
-    return found[1] if (found := re.fullmatch(r"(-?\d+)(\.0+)?", plain)) else name
+    return found[1] if (found := re.fullmatch(r"(-?\d+)(\.0+|,0)?", plain)) else name
 
 
 @lru_cache(2**16)

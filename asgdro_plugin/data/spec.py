@@ -44,6 +44,10 @@ class DataRequest:
     as_released: bool = False
     """Read a user's own data as the first release did, for the runs and sweeps that it began."""
 
+    @property
+    def infers_groups(self) -> bool:
+        return bool(self.hparams.get("infer_groups"))
+
 
 @dataclass(frozen=True)
 class DatasetSpec:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from asgdro_plugin import hook
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.checkouts import find_checkout, find_examples
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
 from asgdro_plugin.records.versions import LIBRARIES, installed_version
 from asgdro_plugin.registry import load_plugins
 
@@ -124,7 +124,7 @@ def _domainbed_names(checkout: Path) -> Finding:
     if answer.output is None:
         detail = f"{checkout} cannot be imported: {answer.errors[-1]}"
         return Finding("PROBLEM", "DomainBed", detail, "Install what its error names into this environment.")
-    wanted = [*ALGORITHMS.every(), "DebugDigits"]
+    wanted = [*for_hosts(ALGORITHMS.every()), "DebugDigits"]
     is_ours = json.loads(answer.output)
     missing = [name for name in wanted if name not in is_ours]
     warnings = [line for line in answer.errors if line.startswith("asgdro: warning")]

@@ -3,26 +3,28 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.data.spec import is_path
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hparams import parse_json
 from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.records.run_folder import MANIFEST, RunFolder
 from asgdro_plugin.records.sweep_folder import defaults_version_of, jobs_listed
 from asgdro_plugin.training.fingerprint import Fingerprint
-from asgdro_plugin.training.identity import GROUPING, READING, Identity, Origin
+from asgdro_plugin.training.identity import GROUPING, READING, Identity, Origin, columns_of
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import Plan, plan
 
-_SPLITTING = ("trial_seed", "test_envs", "holdout_fraction", "uda_holdout_fraction", "fold", "groupby")
+_SPLITTING = ("trial_seed", "test_envs", "holdout_fraction", "uda_holdout_fraction", "fold")
 
 
 class Stored(NamedTuple):
@@ -41,6 +43,8 @@ class History:
         self._fingerprints: dict[str, Fingerprint] = {}
         self._own: dict[str, str] = {}
         """The path of each of this launch's own data sets, by its fingerprint."""
+        self._readings: list[Mapping[str, Any]] = []
+        self._moved: dict[str, str] = {}
         self._checked: dict[str, list[Stored]] = {}
         """For each named data set, the runs that were trained on other data."""
 
@@ -66,21 +70,42 @@ class History:
         if DATASETS.get(job.dataset) or job.layout or not (path := Path(job.dataset).expanduser()).exists():
             return None
         here = str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
-        runs = [run for run in self._stored if run.origin.began_at]
+        columns = columns_of(job.args)
         runs = [
-            r for r in runs if all(r.identity.get(n, getattr(job, n)) == getattr(job, n) for n in READING)
+            run for run in self._stored if run.origin.began_at and _reads_alike(run.origin.columns, columns)
         ]
-        places = sorted({str(run.origin.began_at) for run in runs}, key=lambda place: (place != here, place))
+        places, fitting = sorted({str(run.origin.began_at) for run in runs}), []
         for place in places:
             with suppress(UserError):
                 there = replace(job, began_at=place, hparams=_limits_of(job), test_envs=None)
                 own = [run for run in runs if run.origin.began_at == place]
                 if self._agreeing(own, there) == own and plan(there).may_have_moved_from(place):
-                    return place
+                    fitting.append(place)
+        if fitting:
+            return self._likeliest(fitting, here)
         # Where none of its jobs has started, only their list is there.
         is_listed = any(name.startswith(folder_name(f"{path.stem}_")) for name in jobs_listed(self.root))
         has_started = any(Path(place).stem == path.stem for place in places)
         return here if is_listed and not has_started and defaults_version_of(self.root) == 1 else None
+
+    def _likeliest(self, places: list[str], here: str) -> str:
+        """Their fingerprints may be of labels alone, which other pictures can share. Then names decide."""
+
+        def likeness(place: str) -> int:
+            return sum(takewhile(bool, map(eq, Path(place).parts[::-1], Path(here).parts[::-1])))
+
+        place, *rivals = sorted(places, key=likeness, reverse=True)
+        if (rivals and likeness(rivals[0]) == likeness(place)) or self._moved.setdefault(place, here) != here:
+            others = rivals[0] if rivals else self._moved[place]
+            raise UserError(
+                f"This sweep's older runs cannot tell {here} from {place} and {others}, as they know labels "
+                "and no pictures. Give the data its former name, or use a new --output_dir for other data."
+            )
+        if not likeness(place):
+            warn_once(
+                f"{here} is taken for {place}, which had the same labels. If it is not, use a new folder."
+            )
+        return place
 
     def stem(self, template: Job, checked: Plan) -> str:
         """What the folders of a job's draws and trials are called. Other data gets other folders."""
@@ -89,6 +114,7 @@ class History:
         if checked.dataset.is_own and not job.began_at:
             self._own[short := self.fingerprint(checked).short] = job.dataset
             name, is_old = f"data-{short}", False
+            self._readings.append(columns_of(job.args))
         identity = Identity(template.args, {}, {} if is_old else checked.identity.weights)
         held_out = "_test" + "-".join(map(str, job.test_envs)) if job.test_envs else ""
         stem = f"{name}_{job.algorithm}{held_out}_{identity.digest(as_released=bool(job.began_at))}"
@@ -97,9 +123,12 @@ class History:
         return stem
 
     def _stale_runs(self, checked: Plan) -> list[str]:
-        """Of a named data set. An embedded one cannot change, and an absent one cannot be checked."""
+        """An embedded data set cannot change, and an absent one cannot be checked."""
         job, dataset = checked.job, checked.dataset
-        if dataset.is_own or (dataset.name in DATASETS.built_in() and not dataset.folder):
+        if dataset.is_own:  # Its name has its data, unless that changed between the launch and its start.
+            named = (run for run in self._stored if run.name.startswith("data-") and not run.origin.began_at)
+            return [run.name for run in named if not run.name.startswith(f"data-{run.origin.data.short}")]
+        if dataset.name in DATASETS.built_in() and not dataset.folder:
             return []
         if (key := repr([dataset.name, job.data_dir])) not in self._checked:
             runs, self._checked[key] = [run for run in self._stored if run.origin.dataset == dataset.name], []
@@ -120,8 +149,9 @@ class History:
             own = {name: hparams[name] for name in hparams if name in (spec.settings.names() if spec else ())}
             own |= {name: hparams[name] for name in hparams.keys() & {"score_training_data"}}
             flags = {name: run.identity[name] for name in _SPLITTING if name in run.identity}
+            flags |= {name: run.origin.columns.get(name) for name in GROUPING}
             kind = run.origin.data[:2] if run.origin.data.examples else flags["trial_seed"]
-            if (key := repr([own, kind, flags.get("groupby"), flags.get("fold")])) not in verdicts:
+            if (key := repr([own, kind, run.origin.columns, flags.get("fold")])) not in verdicts:
                 given = json.dumps(parse_json(_limits_of(job)) | own)
                 then = plan(replace(job, algorithm="ERM", hparams=given, **flags))
                 if run.origin.data.examples:
@@ -138,7 +168,7 @@ class History:
         for name, origin, _ in self._stored:
             is_gone = paths and is_path(origin.dataset) and not Path(origin.dataset).exists()
             is_here = origin.data.short in self._own or origin.began_at in kept
-            if not is_here and (origin.dataset in paths or is_gone):
+            if not is_here and (origin.dataset in paths or is_gone) and origin.columns in self._readings:
                 stale.add((origin.dataset, name))
         for dataset, count in sorted(Counter(dataset for dataset, _ in stale).items()):
             yield (
@@ -148,6 +178,13 @@ class History:
             )
 
 
+def _reads_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    return all(first.get(name) == second.get(name) for name in READING)
+
+
 def _limits_of(job: Job) -> str:
-    """The hyperparameters that reading may need, and that no run is known by."""
-    return json.dumps({n: v for n, v in parse_json(job.hparams).items() if not traits_of(n).affects_results})
+    """The hyperparameters that reading may need."""
+    given = parse_json(job.hparams)
+    return json.dumps(
+        {n: v for n, v in given.items() if n == "infer_groups" or not traits_of(n).affects_results}
+    )

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from pydantic import model_validator
+
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.samplers import Sampling
 from asgdro_plugin.data.spec import DatasetSpec
@@ -32,6 +34,18 @@ class Algorithm(Stepping, Sampling, Pacing):
     """Other defaults and draws for inherited hyperparameters."""
     heavy_module: ClassVar[str] = "asgdro_plugin.methods.classifier"
     """What ``build`` imports. A sweep does that once for all its jobs."""
+    is_for_hosts: ClassVar[bool] = True
+    """False keeps it out of DomainBed and WILDS' trainer."""
+    needs_whole_batch: ClassVar[bool] = False
+    """True where a batch's loss is no sum over its examples, so that it cannot be cut or shared out."""
+    trains_on_validation: ClassVar[bool] = False
+    """Reports mark it, and leaderboard entries leave it out."""
+
+    @model_validator(mode="after")
+    def _check_batch_is_whole(self) -> Algorithm:
+        if self.needs_whole_batch and self.micro_batch:
+            raise ValueError(f"{type(self).__name__} takes a batch whole, so micro_batch cannot cut it")
+        return self
 
     def __setattr__(self, name: str, value: object) -> None:
         raise UserError(
@@ -86,6 +100,10 @@ class Algorithm(Stepping, Sampling, Pacing):
     def schedule(self, usual: Schedule) -> Schedule:
         """The run's length and evaluations, given those that the user and the data set ask for."""
         return usual
+
+    def data_for(self, data: GroupedData, seed: int) -> GroupedData:
+        """The splits that it trains on and is scored on."""
+        return data
 
     def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
         """Code after a ``yield`` runs once that stage has trained, and after the last it precedes scoring."""

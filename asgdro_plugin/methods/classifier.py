@@ -91,12 +91,32 @@ class Classifier(Trained):
         if isinstance(inputs, Tensor):
             return self._training_call(mix(inputs[rows], inputs[partners]))
         needed, (own, other) = torch.stack([rows, partners]).unique(return_inverse=True)
-        network: Any = self.network
-        head = network[1] if isinstance(network, nn.Sequential) else network.head()
-        with head.register_forward_pre_hook(lambda _, given: mix(given[0][own], given[0][other])):
+        with _head_of(self.network).register_forward_pre_hook(
+            lambda _, given: mix(given[0][own], given[0][other])
+        ):
             # Not compiled: a compiled network would not notice that the hook is new.
-            outputs: Tensor = network(_rows_of(inputs, needed))
+            outputs: Tensor = self.network(rows_of(inputs, needed))
         return outputs
+
+    @property
+    def first_layer_on_trained_features(self) -> nn.Module | None:
+        """The head, or its last layer where nothing trains beneath it. None for a bare linear head."""
+        head = _head_of(self.network)
+        own = set(head.parameters())
+        if any(parameter.requires_grad and parameter not in own for parameter in self.network.parameters()):
+            return head
+        return last_layer_of(head) if len(list(head.children())) > 1 else None
+
+    def features_and_outputs(self, inputs: Inputs, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """A training pass, with the last trained features before the outputs."""
+        layer, seen = self.first_layer_on_trained_features, list[Tensor]()
+        assert layer is not None
+        parts = self.normalised_apart(groups) or [torch.arange(len(groups))]
+        with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            outputs = torch.cat([self._fast.call(self.network, rows_of(inputs, rows)) for rows in parts])
+        # Some text models hand their head every token, of which it reads the first.
+        features, back = torch.cat([x[:, 0] if x.ndim == 3 else x for x in seen]), torch.cat(parts).argsort()
+        return features[back], outputs[back]
 
     def frozen_part(self, inputs: Inputs) -> Inputs:
         return self._frozen[0].frozen_part(inputs) if self._frozen else inputs
@@ -131,7 +151,7 @@ class Classifier(Trained):
         return self
 
     def _average(self, average: WeightAverage, inputs: Inputs, groups: Tensor) -> None:
-        batches = [_rows_of(inputs, rows) for rows in self._normalised_apart(groups)] or [inputs]
+        batches = [rows_of(inputs, rows) for rows in self.normalised_apart(groups)] or [inputs]
         average.follow(self.network, [partial(self._fast.call, images=batch) for batch in batches])
         if self._is_distributed:  # Each process has seen its own examples, but all must score one model.
             for layer in batch_norms(average):
@@ -139,17 +159,17 @@ class Classifier(Trained):
                     dist.broadcast(statistic, 0)
 
     def training_outputs(self, inputs: Inputs, groups: Tensor) -> Tensor:
-        if len(parts := self._normalised_apart(groups)) < 2:
+        if len(parts := self.normalised_apart(groups)) < 2:
             return self._training_call(inputs)
         order = torch.cat(parts)
         if self._hooks.compile or not self._fast.splits_batch_norm:
-            outputs = torch.cat([self._training_call(_rows_of(inputs, rows)) for rows in parts])
+            outputs = torch.cat([self._training_call(rows_of(inputs, rows)) for rows in parts])
         else:
             with normalising_apart(self._live_batch_norms(), list(map(len, parts))):
                 outputs = self._training_call(inputs if (groups.diff() >= 0).all() else inputs[order])
         return outputs[order.argsort()]
 
-    def _normalised_apart(self, groups: Tensor) -> list[Tensor]:
+    def normalised_apart(self, groups: Tensor) -> list[Tensor]:
         """Each group's rows. Unset, it follows DomainBed's GroupDRO, which makes a call a domain."""
         as_in_domainbed = "per_group" if self.weighted_groups and self.task.groups_are_domains else "joint"
         if (self._hooks.batch_norm or as_in_domainbed) == "joint" or not self._live_batch_norms():
@@ -160,5 +180,14 @@ class Classifier(Trained):
         return [layer for layer in self._batch_norms if layer.training or layer.running_mean is None]
 
 
-def _rows_of(inputs: Inputs, rows: Tensor) -> Inputs:
+def _head_of(network: Any) -> nn.Module:
+    head: nn.Module = network[1] if isinstance(network, nn.Sequential) else network.head()
+    return head
+
+
+def last_layer_of(network: nn.Module) -> nn.Linear:
+    return [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
+
+
+def rows_of(inputs: Inputs, rows: Tensor) -> Inputs:
     return inputs[rows] if isinstance(inputs, Tensor) else {name: part[rows] for name, part in inputs.items()}

@@ -17,6 +17,7 @@ from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.precision import in_precision, loss_scaler
+from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.models.fast_paths import naming_compile_failures
 from asgdro_plugin.models.modes import evaluating
@@ -26,6 +27,10 @@ MAX_SKIPPED_IN_A_ROW = 25
 
 
 class Method(nn.Module, ABC):
+    schedule: Schedule
+    step: int
+    """Our runner sets both. The step counts from 0."""
+
     def __init__(self, task: Task, settings: Stepping) -> None:
         super().__init__()
         self.task, self.settings = task, settings

@@ -1,5 +1,6 @@
 """Every algorithm, under the name that it has in every runner."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from inspect import get_annotations, isabstract
 from typing import TypeVar
@@ -11,6 +12,15 @@ from asgdro_plugin.registry import Registry
 
 ALGORITHMS = Registry[type[Algorithm]]("algorithm", "asgdro_plugin.methods.algorithms")
 Registered = TypeVar("Registered", bound=type[Algorithm])
+
+
+def for_hosts(algorithms: Mapping[str, type[Algorithm]]) -> dict[str, type[Algorithm]]:
+    return {name: algorithm for name, algorithm in algorithms.items() if algorithm.is_for_hosts}
+
+
+def hosted(name: str) -> type[Algorithm] | None:
+    found = ALGORITHMS.get(name)
+    return found if found and found.is_for_hosts else None
 
 
 def register_algorithm(algorithm: Registered) -> Registered:

@@ -28,8 +28,13 @@ class Schedule:
     steps_per_epoch: float
     checkpoint_freq: int | None
     """None evaluates at the end of each epoch."""
+    first_scored: int = 0
+    """Earlier steps are saved but not evaluated, so they cannot be selected."""
 
     def evaluates_after(self, step: int) -> bool:
+        return step >= self.first_scored and self.saves_after(step)
+
+    def saves_after(self, step: int) -> bool:
         if step == self.steps - 1:
             return True
         if self.checkpoint_freq is None:

@@ -11,7 +11,17 @@ from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.records.scores import selected_record
 
 log = logging.getLogger(__name__)
-MODEL_KEYS = ("step", "args", "hparams", "task", "model", "group_weights", "predictions")
+MODEL_KEYS = (
+    "step",
+    "args",
+    "hparams",
+    "task",
+    "model",
+    "group_weights",
+    "predictions",
+    "answers",
+    "is_hard",
+)
 
 
 def load_selected(folder: RunFolder) -> dict[str, Any]:
@@ -26,7 +36,7 @@ def load_selected(folder: RunFolder) -> dict[str, Any]:
                 f"{error} {folder.last_checkpoint.name} cannot replace it, as it holds step {last['step']} "
                 f"and not {record['step']}; --checkpoint last takes that other model."
             ) from error
-        model = {key: last[key] for key in MODEL_KEYS} | {"record": record}
+        model = {key: last[key] for key in MODEL_KEYS if key in last} | {"record": record}
     return _rebuilt(folder.selected_checkpoint, model, folder.last_checkpoint)
 
 
@@ -36,9 +46,11 @@ def load_predictions(folder: RunFolder) -> dict[str, Any]:
     except UserError:
         if not folder.last_checkpoint.exists():
             raise
-    model = load_selected(folder)
-    kept = {key: model[key] for key in ("step", "predictions")}
-    return _rebuilt(folder.predictions, kept, folder.selected_checkpoint)
+    return _rebuilt(folder.predictions, predictions_of(load_selected(folder)), folder.selected_checkpoint)
+
+
+def predictions_of(model: dict[str, Any]) -> dict[str, Any]:
+    return {key: model[key] for key in ("step", "predictions", "answers") if key in model}
 
 
 def _rebuilt(path: Path, content: dict[str, Any], source: Path) -> dict[str, Any]:

@@ -21,7 +21,7 @@ Record = dict[str, Any]
 
 MANIFEST, RESULTS, DONE = "run.json", "results.jsonl", "done"
 LAST, SELECTED, LOG, LOCK = "last.pt", "selected.pt", "train.log", ".lock"
-PREDICTIONS, SPLIT = "predictions.pt", "split.csv"
+PREDICTIONS, SPLIT, GROUPS = "predictions.pt", "split.csv", "groups.csv"
 SPARE_RESULTS = ".results.jsonl"
 FAILED, SLURM_ID = ".failed", ".slurm_id"
 HOST_LOG, HOST_MODEL = "out.txt", "model.pkl"
@@ -30,7 +30,7 @@ LINES_OF_TAIL = 15
 DATA_CHANGES = {
     "data": ", so its inputs, labels or splits have changed",
     "data.groups": ", so its groups have changed",
-    "data.order": ", so the same examples come in another order",
+    "data.order": ", so the same examples come in another order. Restore that, or delete this unfinished run",
 }
 
 
@@ -193,17 +193,20 @@ class RunFolder:
         except UserError as error:
             return isinstance(error, FolderBusy)
 
-    def claim(self, identity: Mapping[str, Any], notes: Mapping[str, Any], split_csv: str | None) -> None:
+    def claim(
+        self, identity: Mapping[str, Any], notes: Mapping[str, Any], files: Mapping[str, str | None]
+    ) -> None:
         """Make the locked folder this run's."""
         self.check_holds(identity)
         self.mark_failed(False)
         if not self.work():
-            if split_csv and (self.path / SPLIT).exists() and not (self.path / MANIFEST).exists():
-                raise UserError(f"{self.path} holds a {SPLIT} that is not ours. {REMEDY}")
+            texts = {self.path / name: text for name, text in files.items() if text}
+            if not (self.path / MANIFEST).exists() and (taken := next(filter(Path.exists, texts), None)):
+                raise UserError(f"{self.path} holds a {taken.name} that is not ours. {REMEDY}")
             manifest = {"identity": identity, **notes, **stamp()}
             write_text(self.path / MANIFEST, json.dumps(manifest, indent=2, sort_keys=True) + "\n")
-            if split_csv:
-                write_text(self.path / SPLIT, split_csv)
+            for path, text in texts.items():
+                write_text(path, text)
 
     def write_records(self, records: Sequence[Record], name: str = RESULTS) -> None:
         lines = [json.dumps(record, sort_keys=True, allow_nan=False) + "\n" for record in records]

@@ -16,8 +16,9 @@ def by_data(runs: Sequence[Run], notes: list[str]) -> list[Run]:
     for alike in grouped((run for run in runs if not run.origin.data.examples), _source).values():
         for part in _uncontradicted(alike):
             found = [table for table in tables if _may_join(part, table)]
-            if len(found) > 1:
-                found = [table for table in found if _folders(part) <= _folders(table)]
+            for sign in (_folders, _sweeps):
+                if len(found) > 1:
+                    found = [table for table in found if not sign(part).isdisjoint(sign(table))] or found
             if len(found) == 1:
                 found[0] += part
             else:
@@ -80,13 +81,18 @@ def _uncontradicted(runs: list[Run]) -> Iterator[list[Run]]:
 
 def _may_join(older: Sequence[Run], table: Sequence[Run]) -> bool:
     is_its_data = table[0].origin.data.examples and _source(older[0]) in map(_source, table)
-    said = {(_splitting(run), run.origin.data.released) for run in table}
+    said = {(_splitting(run), run.origin.data.released) for run in table if run.origin.data.released}
     fingerprinted = [(_splitting(run), run.origin.data.released) for run in older if run.origin.data.released]
     return bool(is_its_data) and all(each in said or each[0] not in dict(said) for each in fingerprinted)
 
 
 def _folders(runs: Sequence[Run]) -> set[str]:
     return {str(Path(run.args["data_dir"])) for run in runs if run.args.get("data_dir")}
+
+
+def _sweeps(runs: Sequence[Run]) -> set[str]:
+    """What the jobs' folders are called, less their draw and trial. Other data gets other names."""
+    return {str(run.folder.path).rpartition("_draw")[0] for run in runs} - {""}
 
 
 def _name(table: Sequence[Run]) -> str:

@@ -36,9 +36,11 @@ class Fingerprint(NamedTuple):
     def short(self) -> str:
         return _hash([self.examples.encode(), self.groups.encode()])[:8]
 
-    def is_found_in(self, present: "Fingerprint") -> bool:
+    def is_found_in(self, present: "Fingerprint", *, in_order: bool = True) -> bool:
         """By the formula that it was stored with. ``present`` must be split as it was."""
-        return self[:3] == present[:3] if self.examples else self.released in ("", present.released)
+        if not self.examples:
+            return self.released in ("", present.released)
+        return self[:2] == present[:2] and (self.order == present.order or not in_order)
 
 
 def fingerprint_of(data: GroupedData, spec: DatasetSpec, request: DataRequest) -> Fingerprint:
@@ -50,14 +52,24 @@ def fingerprint_of(data: GroupedData, spec: DatasetSpec, request: DataRequest) -
     coded = [split.targets.numpy().tobytes() + split.groups.numpy().tobytes() for split in splits]
     order = _hash([*(examples[place_of[split.rows]].tobytes() for split in splits), *coded])
     released = _hash([f"{data.task.class_names!r}{data.inputs_digest}".encode(), *coded])[:12]
+    # The first release ordered names as text, so its formula would differ on the same data.
+    is_renumbered = (
+        spec.is_own
+        and not request.as_released
+        and not all(map(_is_sorted, (data.task.class_names, data.task.group_names)))
+    )
     if request.trial_seed and may_draw_by_trial(spec.name):
         examples, groups = _words(spec.load(replace(request, trial_seed=0)).listing, root)
     return Fingerprint(
         f"{len(examples)} examples, hash {_in_any_order(examples)}",
         _in_any_order(np.hstack([examples, groups])),
         order,
-        f"{len(data.train)} training examples, hash {released}",
+        "" if is_renumbered else f"{len(data.train)} training examples, hash {released}",
     )
+
+
+def _is_sorted(names: tuple[str, ...]) -> bool:
+    return list(names) == sorted(names)
 
 
 def may_draw_by_trial(dataset: str) -> bool:

@@ -25,6 +25,11 @@ READING = tuple(name for name in Columns.__dataclass_fields__ if name not in GRO
 """With those above, flags that count only by the data that they give."""
 
 
+def columns_of(args: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that say how the data is read, where they are set."""
+    return {name: args[name] for name in READING + GROUPING if args.get(name)}
+
+
 class Origin(NamedTuple):
     """What a run's folder keeps of the data and the weights that it began with."""
 
@@ -32,6 +37,7 @@ class Origin(NamedTuple):
     weights: Mapping[str, str] = {}
     dataset: str = ""
     began_at: str | None = None
+    columns: Mapping[str, Any] = {}
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Origin":
@@ -40,7 +46,8 @@ class Origin(NamedTuple):
         if kept := manifest.get("origin"):
             return cls(**kept | {"data": Fingerprint(**kept["data"])})
         dataset, data = (manifest["identity"].get(key) or "" for key in ("dataset", "data"))
-        return cls(Fingerprint(released=data), {}, dataset, dataset if dataset and is_path(dataset) else None)
+        began_at = dataset if dataset and is_path(dataset) else None
+        return cls(Fingerprint(released=data), {}, dataset, began_at, columns_of(manifest["identity"]))
 
     @property
     def is_released(self) -> bool:

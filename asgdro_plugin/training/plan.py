@@ -54,7 +54,11 @@ class Plan:
         """The first release's fingerprint cannot tell a copy from other pictures in the same folders."""
         if place == self.job.dataset or not Path(place).exists():
             return True
-        return plan(replace(self.job, dataset=place)).fingerprint()[:2] == self.fingerprint()[:2]
+        try:
+            there, here = plan(replace(self.job, dataset=place)).fingerprint(), self.fingerprint()
+        except UserError:
+            return True
+        return there[:2] == here[:2] or there.released != here.released
 
     def schedule(self, data: GroupedData) -> Schedule:
         job, dataset, epochs = self.job, self.dataset, self.algorithm.epochs
@@ -79,11 +83,11 @@ class Plan:
         return replace(self, hparams=hparams | {n: begun.values[n] for n in changed if n in begun.values})
 
 
-def plan(job: Job) -> Plan:
-    """Check all that can be checked without loading data."""
+def plan(job: Job, dataset: DatasetSpec | None = None) -> Plan:
+    """Check all that can be checked without loading data. A caller that has the data set saves a search."""
     folder = RunFolder(Path(job.output_dir).expanduser())
     job = replace(job, began_at=job.began_at or (Origin.of(folder).began_at if folder.work() else None))
-    dataset, algorithm = dataset_of(job), ALGORITHMS.find(job.algorithm)
+    dataset, algorithm = dataset or dataset_of(job), ALGORITHMS.find(job.algorithm)
     _check_numbers(job)
     for name in Columns.__dataclass_fields__:
         if getattr(job, name) and not (dataset.is_own if name == "layout" else dataset.is_table):
@@ -169,6 +173,8 @@ def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict
         dataset = replace(dataset, space=space)
     values = draw(algorithm.space(dataset), job.hparams_seed, job.trial_seed) | overrides
     values = {name: value for name, value in values.items() if name in readers}
+    if values.get("infer_groups") and dataset.environments:
+        raise UserError(f"The domains of {dataset.name} are its groups. Remove infer_groups.")
     idle = algorithm.of(values).inert() | (given.keys() - readers.keys())
     if ignored := sorted(name for name in idle & given.keys() if _is_set(name, given[name])):
         log.warning("%s does not use %s with these settings.", algorithm.__name__, ", ".join(ignored))

@@ -2,16 +2,19 @@
 
 import logging
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from asgdro_plugin.core.step import StepResult
+from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights, save_checkpoint
-from asgdro_plugin.records.repairs import repair
+from asgdro_plugin.records.repairs import predictions_of, repair
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
@@ -49,6 +52,9 @@ class RunState:
     team: Team
     schedule: Schedule
     stages: Stages
+    data: GroupedData
+    is_hard: dict[str, Tensor]
+    """By split, where groups are inferred."""
     step: int = -1
     """The last step taken."""
     tally: Tally = field(default_factory=Tally)
@@ -105,6 +111,18 @@ class RunState:
             "model": self.method.state_dict(),
             "group_weights": self.method.current_group_weights,
             "predictions": self.predictions,
+            "answers": self._answers,
+            **({"is_hard": self.is_hard} if self.is_hard else {}),
+        }
+
+    @cached_property
+    def _answers(self) -> dict[str, dict[str, Tensor]]:
+        """Of the splits whose scores are reported, so that a report can resample their examples."""
+        names = {"test", *(f"env{i}_in" for i in self.plan.job.test_envs or ())}
+        return {
+            name: {"rows": torch.tensor(split.rows), "targets": split.targets, "groups": split.groups}
+            for name, split in self.data.evaluation.items()
+            if name in names
         }
 
     def _write_what_follows(self) -> None:
@@ -112,7 +130,7 @@ class RunState:
             model = {**self._model(), "record": self.records[-1]}
             if selected_record(self.records) is self.records[-1]:
                 save_checkpoint(self.folder.selected_checkpoint, model)
-                save_checkpoint(self.folder.predictions, {"step": self.step, "predictions": self.predictions})
+                save_checkpoint(self.folder.predictions, predictions_of(model))
             if self.plan.job.save_model_every_checkpoint:
                 save_checkpoint(self.folder.step_checkpoint(self.step), model)
         self.folder.write_records(self.records)

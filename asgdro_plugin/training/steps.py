@@ -68,7 +68,7 @@ class Steps:
             for state.step in steps:
                 if (rate := stage.learning_rate) is not None:
                     method.set_learning_rate(rate(state.step) if callable(rate) else rate)
-                started = time.perf_counter()
+                method.step, started = state.step, time.perf_counter()
                 state.tally.add(method.update(*next(batches)))
                 state.tally.seconds += time.perf_counter() - started
                 if state.step + 1 == state.schedule.steps:
@@ -85,7 +85,7 @@ class Steps:
         evaluates = state.schedule.evaluates_after(state.step) and not state.is_recorded
         if evaluates:
             self._record()
-        if evaluates or is_due:
+        if evaluates or is_due or (state.schedule.saves_after(state.step) and not state.is_recorded):
             state.save()
             self._saved_at = time.monotonic()
 

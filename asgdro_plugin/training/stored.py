@@ -10,6 +10,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from asgdro_plugin.data.grouped import GroupedData, Task
+from asgdro_plugin.data.inferred import with_inferred_groups
 from asgdro_plugin.data.registry import DATASETS, find_dataset
 from asgdro_plugin.data.spec import is_path
 from asgdro_plugin.errors import UserError, first_line
@@ -33,6 +34,7 @@ class StoredRun:
     step: int
     method: Method
     """On the CPU, in eval mode."""
+    is_hard: Mapping[str, torch.Tensor]
 
     def data(self, data_dir: Path | None = None, dataset: str | None = None) -> GroupedData:
         """Without augmentation. The arguments say where the data is, if it has moved."""
@@ -51,8 +53,12 @@ class StoredRun:
         else:
             spec = DATASETS.find(job.dataset, needed_by=self.file)
         data = spec.load(request)
-        is_alike = (data.task.class_names, data.task.group_sizes) == (task.class_names, task.group_sizes)
-        if not (is_alike and origin.data.is_found_in(fingerprint_of(data, spec, request))):
+        was_drawn = bool(data.split_csv or data.environments or self.is_hard)
+        if not origin.data.is_found_in(fingerprint_of(data, spec, request), in_order=was_drawn):
+            raise other_data(self.file, job)
+        if self.is_hard and len(self.is_hard["train"]) == len(data.train):
+            data = with_inferred_groups(data, self.is_hard)
+        if (data.task.class_names, data.task.group_sizes) != (task.class_names, task.group_sizes):
             raise other_data(self.file, job)
         return data
 
@@ -66,7 +72,9 @@ def read_run(path: Path, checkpoint: str) -> StoredRun:
     with torch.random.fork_rng(devices=[]):
         method = algorithm.rebuild(Task(**saved["task"]))
     load_weights(method, saved["model"], file)
-    return StoredRun(file, saved["args"], saved["hparams"], saved["step"], method.eval())
+    return StoredRun(
+        file, saved["args"], saved["hparams"], saved["step"], method.eval(), saved.get("is_hard", {})
+    )
 
 
 def stored_job(args: Mapping[str, Any], file: Path, data_dir: Path | None, dataset: str | None) -> Job:
@@ -85,6 +93,6 @@ def stored_job(args: Mapping[str, Any], file: Path, data_dir: Path | None, datas
 
 def other_data(file: Path, job: Job) -> UserError:
     return UserError(
-        f"The data in {job.data_dir or job.dataset} is not what {file} was trained on: its examples, labels "
-        "or groups differ. Name the right copy with --data_dir, or with --dataset for your own data."
+        f"The data in {job.data_dir or job.dataset} is not what {file} was trained on: its examples, labels, "
+        "groups or order differ. Name the right copy with --data_dir, or with --dataset for your own data."
     )

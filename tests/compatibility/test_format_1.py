@@ -86,6 +86,15 @@ def test_a_stored_sweep_notices_other_labels_by_its_own_formula(asgdro, own_swee
     assert ("The data has changed: 1 run(s)" in printed, "1 done, 3 not started" in printed) == (True, True)
 
 
+def test_a_stored_sweep_takes_no_look_alike_for_its_data(asgdro, own_sweep, tmp_path):
+    sweep, (_, folder), launch = own_sweep
+    assert "changed" not in launch("--group_column", "label", "--datasets", own_sweep[1][0], "--dry_run").err
+    other = shutil.copytree(folder, tmp_path / "noisy")
+    flags = ["sweep", "launch", *FLAGS, "--output_dir", sweep, "--dry_run", "--datasets", other]
+    assert "is taken for /data/folder" in asgdro(*flags).err
+    assert "cannot tell" in asgdro(*flags, folder, status=2).err
+
+
 def test_a_table_has_the_fingerprint_that_its_stored_runs_hold(tmp_path):
     rows = "".join(f'"süd {i}\r\n, x",{i % 2},{i // 10}\r\n' for i in range(20))
     (tmp_path / "a.csv").write_bytes(f"text,label,group\r\n{rows}".encode("cp1252"))

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shlex
 import shutil
 
 import pandas as pd
@@ -240,6 +241,16 @@ def test_a_sweep_goes_on_after_a_move_and_starts_afresh_after_a_change(asgdro, l
     printed = launch(table, 2)
     assert ("The data has changed: 1 run(s)" in printed.err, "2 not started" in printed.err) == (True, True)
     assert trials_by_cell(asgdro, tmp_path / "sweep") == [1, 2]
+
+
+def test_a_job_that_started_on_edited_data_does_not_count_as_done(asgdro, launch, tmp_path):
+    table = write_pictures(tmp_path / "data")
+    command = shlex.split(launch(table, 1, "--dry_run").out)[1:]
+    edited(table, 5, "label", "01")
+    asgdro(*command)
+    edited(table, 5, "label", "01")
+    assert "1 not started" in launch(table, 1, "--dry_run").err
+    assert "changed" not in launch(table, 1, "--dry_run", "--groupby", "label").err
 
 
 def test_a_sweep_on_a_named_set_notices_other_data(asgdro, launch, tiny_pacs, tmp_path):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from asgdro_plugin.data.inputs.decoding import ANY_SUFFIX, images_under
+from asgdro_plugin.data.names import TRAIN, VAL, split_named
 from asgdro_plugin.errors import UserError, warn_once
 
 CELLS_PROBED = 20
@@ -48,5 +49,8 @@ def located(cells: list[str], table: Path) -> list[str]:
 
 def _of_table(files: list[str], table: Path) -> list[str]:
     """Ids may start again in each split, with train.csv beside train/ or train_images/."""
-    start = f"{table.parent.absolute()}{os.sep}{table.name.partition('.')[0]}"
-    return [file for file in files if file.startswith(start)] or files
+    folder, stem = f"{table.parent.absolute()}{os.sep}", table.name.partition(".")[0]
+    if (split := split_named(stem)) is not None:
+        allowed = (None, split, TRAIN) if split == VAL else (None, split)  # Validation is often cut from it.
+        files = [f for f in files if split_named(Path(f.removeprefix(folder)).parts[0]) in allowed]
+    return [file for file in files if file.startswith(folder + stem)] or files

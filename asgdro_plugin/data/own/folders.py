@@ -6,17 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.fixed_splits import SPLITS
 from asgdro_plugin.data.inputs.locating import located
-from asgdro_plugin.data.names import TRAIN, split_in, split_named
+from asgdro_plugin.data.names import TEST, TRAIN, split_in, split_named
 from asgdro_plugin.data.own.delimited import Rows
 from asgdro_plugin.data.own.layouts import DOMAIN, SPLIT, Layout, NoClasses, read_layout
 from asgdro_plugin.data.own.tables import Table, TableLimits, folded, is_path_list, is_table, read_table
 from asgdro_plugin.data.spec import DataRequest
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, warn_once
 
 TABLES, METADATA = "tables", "metadata"
-_ROWS_A_PART = 10**10
+_ROWS_A_PART, _SHARD = 10**10, r"-\d+-of-\d+.*"
 
 
 class Part(NamedTuple):
@@ -45,6 +46,10 @@ def opened(path: Path, request: DataRequest) -> Table | Layout:
     if layout is None:
         return _joined(path, parts, landmarks, request)
     if layout.holds_out_domains:
+        if parts and not stated:  # The first release read such a folder by its levels, so that stays.
+            warn_once(
+                f"{path} is read as {layout}, and not by {parts[0].file.name}. For that, add --layout tables."
+            )
         return layout
     if not stated and (
         rivals := [part.file for part in parts] or _tables_in(path) * (SPLIT not in layout.roles)
@@ -58,9 +63,15 @@ def opened(path: Path, request: DataRequest) -> Table | Layout:
 
 def _rows_of(layout: Layout) -> Table:
     has = {"path": True, "label": True, "group": DOMAIN in layout.roles, "split": SPLIT in layout.roles}
+    # Loaders that want a class folder make people put test images in one such as test_images.
+    tested, others = (
+        {f.label for f in layout.folders if (f.split == TEST) == is_test} for is_test in (True, False)
+    )
+    holder = tested - others if len(tested) == 1 else set()
+    folders = [folder._replace(label="") if folder.label in holder else folder for folder in layout.folders]
     rows = [
         [cell for cell, is_there in zip(cells, has.values(), strict=True) if is_there]
-        for folder in layout.folders
+        for folder in folders
         for cells in ((file, folder.label, folder.domain, SPLITS[folder.split or 0]) for file in folder.files)
     ]
     table = Table(layout.root, list(filter(has.get, has)), enumerate(rows), len(rows), f"{layout}/image")
@@ -68,9 +79,12 @@ def _rows_of(layout: Layout) -> Table:
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    """A .txt file is mostly a read-me."""
+    """A .txt file is mostly a read-me, and a .json file mostly settings."""
     files = sorted(filter(is_table, folder.iterdir()))
-    return [file for file in files if _is_list(file) or file.suffix.lower() not in (".txt", ".json")]
+    is_named = {
+        file: file.suffix.lower() == ".json" and split_named(_stem(file)) is not None for file in files
+    }
+    return [f for f in files if is_named[f] or _is_list(f) or f.suffix.lower() not in (".txt", ".json")]
 
 
 def _is_list(file: Path) -> bool:
@@ -86,7 +100,7 @@ def _parts_in(root: Path) -> list[Part]:
     """Tables that are named for splits, and those of Hugging Face's image folders."""
     parts = []
     for file in _tables_in(root):
-        split, rest = split_in(re.sub(r"-\d+-of-\d+.*", "", _stem(file))) or (None, "")
+        split, rest = split_in(re.sub(_SHARD, "", _stem(file))) or (None, "")
         if _stem(file) == METADATA or (split is not None and (not rest or _is_list(file))):
             parts.append(Part(file, split, rest))
     for folder in sorted(filter(Path.is_dir, root.iterdir())):
@@ -97,12 +111,22 @@ def _parts_in(root: Path) -> list[Part]:
     return [part for part in parts if part.split is None]
 
 
+def _check_parts(root: Path, parts: Sequence[Part]) -> None:
+    seen: dict[object, Path] = {}
+    for file, split, group in parts:
+        if (twin := seen.setdefault((split, group, *re.findall(_SHARD, _stem(file))), file)) != file:
+            raise UserError(f"{twin} and {file} may hold the same rows. Keep one.")
+    unread = [file for file in _tables_in(root) if file not in seen.values()]
+    if parts[0].file.parent != root:
+        folders = (folder for folder in root.iterdir() if folder.is_dir() and split_in(folder.name))
+        unread += sorted(set(folders) - {part.file.parent for part in parts})
+    if unread:
+        warn_once(f"These in {root} are not read: {some_of(each.name for each in unread)}.")
+
+
 def _joined(root: Path, parts: Sequence[Part], landmarks: Sequence[str], request: DataRequest) -> Table:
     """One table, with empty cells where a part lacks a column, as a test table lacks labels."""
-    seen: dict[Path, Path] = {}
-    for file, *_ in parts:
-        if (twin := seen.setdefault(file.with_name(_stem(file)), file)) != file:
-            raise UserError(f"{twin} and {file.name} may hold the same rows. Keep one.")
+    _check_parts(root, parts)
     limits, path_title = TableLimits.of(request.hparams), folded(request.columns.name_of("path"))
     tables = [read_table(part.file, [*landmarks, "file_name"], limits) for part in parts]
     titles = [[folded(title) for title in table.header] for table in tables]
@@ -115,7 +139,9 @@ def _joined(root: Path, parts: Sequence[Part], landmarks: Sequence[str], request
     def rows() -> Rows:
         for number, (part, table, own) in enumerate(zip(parts, tables, titles, strict=True)):
             usual = {"split": SPLITS[part.split or 0], "group": part.group}
-            read = {line: usual | dict(zip(own, cells, strict=False)) for line, cells in table.rows}
+            # Only a training table's own column may set some of its rows aside.
+            fixed = {"split": usual["split"]} if part.split else {}
+            read = {line: usual | dict(zip(own, cells, strict=False)) | fixed for line, cells in table.rows}
             if path_title in own:
                 files = located([row[path_title].strip() for row in read.values()], part.file)
                 for row, file in zip(read.values(), files, strict=True):

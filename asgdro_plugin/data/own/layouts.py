@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.inputs.decoding import ANY_SUFFIX, images_by_folder
-from asgdro_plugin.data.names import TEST, are_splits, may_be_splits, split_named
+from asgdro_plugin.data.names import TEST, are_splits, may_be_splits, split_in, split_named
 from asgdro_plugin.errors import UserError, warn_once
 
 SPLIT, DOMAIN, CLASS, ANY = "split", "domain", "class", "*"
@@ -52,7 +52,7 @@ class NoClasses(UserError):
 
 def read_layout(root: Path, stated: str | None) -> Layout:
     tree = _tree(root)
-    roles = _stated_roles(stated) if stated else _guessed_roles(root, _main_places(tree))
+    roles = _stated_roles(stated) if stated else _guessed_roles(root, tree)
     folders = sorted(_folders(root, tree, roles), key=lambda folder: folder[:2])
     if not any(folder.label for folder in folders):
         raise UserError(
@@ -109,15 +109,19 @@ def _stated_roles(stated: str) -> Place:
     return roles
 
 
-def _guessed_roles(root: Path, places: Sequence[Place]) -> Place:
+def _guessed_roles(root: Path, tree: Tree) -> Place:
+    places = _main_places(tree)
+
     def names_at(level: int) -> list[str]:
         return sorted({place[level] for place in places if len(place) > level})
 
     def unclear(cause: str, *readings: Sequence[str]) -> UserError:
-        shown = (
-            f"--layout '{'/'.join(roles)}' makes the classes {some_of(names_at(roles.index(CLASS)))}"
-            for roles in readings
-        )
+        def classes(roles: Sequence[str]) -> str:
+            named = [dict(zip(roles, place, strict=False)) for place in tree if len(place) >= len(roles)]
+            read = (names for names in named if SPLIT not in names or _split_of(names[SPLIT]) is not None)
+            return some_of(sorted({names[CLASS] for names in read}))
+
+        shown = (f"--layout '{'/'.join(roles)}' makes the classes {classes(roles)}" for roles in readings)
         return UserError(f"{root} can be read in two ways, as {cause}. Choose one: {', and '.join(shown)}.")
 
     levels = range(max(map(len, places)))
@@ -134,7 +138,7 @@ def _guessed_roles(root: Path, places: Sequence[Place]) -> Place:
 
     def reading(**level_of: int) -> list[str]:
         role_at = {level: role.rstrip("_") for role, level in level_of.items()}
-        words = [role_at.get(i, roles[i] if i < depth else ANY) for i in levels]
+        words = [role_at.get(i, roles[i] if i < depth else ANY) for i in range(len(levels) + 1)]
         return words[: max(*role_at, split or 0) + 1]
 
     if not free and not is_uneven:
@@ -143,8 +147,12 @@ def _guessed_roles(root: Path, places: Sequence[Place]) -> Place:
             "or list them in a table."
         )
     if split is not None and not is_clear:
-        cause, last = f"its folders {some_of(names_at(split))} may be splits", (free or [depth])[-1]
-        raise unclear(cause, reading(split=split, class_=last), reading(domain=split, class_=last))
+        cause, above = f"its folders {some_of(names_at(split))} may be splits", [i for i in free if i < split]
+        is_last = split == levels[-1] and above
+        domain = {"domain": above[0]} if above and not is_last else {}
+        as_splits = reading(**domain, split=split, class_=above[-1] if is_last else split + 1)
+        other = reading(domain=above[0], class_=split) if above else reading(domain=split, class_=split + 1)
+        raise unclear(cause, as_splits, other)
     if len(free) < 2 and is_uneven:
         shallow, top = root.joinpath(*min(places, key=len)), (free or [depth])[0]
         deeper = reading(domain=top, class_=depth) if free else reading(class_=levels[-1])
@@ -163,12 +171,16 @@ def _guessed_roles(root: Path, places: Sequence[Place]) -> Place:
     return tuple(usual)
 
 
+def _split_of(name: str) -> int | None:
+    return (split_in(name) or [None])[0]
+
+
 def _folders(root: Path, tree: Tree, roles: Place) -> Iterator[Folder]:
     left_out: list[str] = []
     taken: dict[tuple[Place, int], str] = {}
     for place, files in tree.items():
         name_of = dict(zip(roles, place, strict=False))
-        split = split_named(name_of[SPLIT]) if SPLIT in name_of else None
+        split = _split_of(name_of.get(SPLIT, ""))
         is_elsewhere = any(role not in (SPLIT, DOMAIN, CLASS, ANY, name) for role, name in name_of.items())
         is_unlabelled = split == TEST and CLASS not in name_of
         if (
@@ -181,7 +193,10 @@ def _folders(root: Path, tree: Tree, roles: Place) -> Iterator[Folder]:
         if split is not None:
             above, name = place[: roles.index(SPLIT)], name_of[SPLIT]
             if (twin := taken.setdefault((above, split), name)) != name:
-                raise UserError(f"{twin} and {name} in {root.joinpath(*above)} are one split. Keep one.")
+                raise UserError(
+                    f"{twin} and {name} in {root.joinpath(*above)} are one split. "
+                    "Keep one, or if they are domains, say so with --layout."
+                )
         yield Folder(name_of.get(DOMAIN, ""), name_of.get(CLASS, ""), split, files)
     if 0 < len(left_out) < sum(map(len, tree.values())):
         warn_once(

@@ -73,12 +73,12 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
     positions = [label, *grouping, *split]
     sources = kind.positions(table, getattr(request.columns, kind.flag), label, positions)
     # Rows have few distinct combinations of these cells, so each is cleaned and checked once.
-    combination_of, codes, combinations = itemgetter(*positions), dict[Any, int](), list[Combination]()
+    combination_of, codes, combinations = itemgetter(*positions, label), dict[Any, int](), list[Combination]()
     inputs, coded, lines, group_keys = [], array("q"), array("q"), set()
     for line, cells in table.rows:
         if (raw := combination_of(cells)) not in codes:
             codes[raw] = len(codes)
-            combinations.append(_cleaned(table, line, positions, raw, has_split=bool(split)))
+            combinations.append(_cleaned(table, line, positions, raw[:-1], has_split=bool(split)))
             group_keys.add(combinations[-1].group)
             if len(group_keys) > most_groups:
                 raise _too_many(table.path, "groups", most_groups)
@@ -92,21 +92,24 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
         if max(len(lines), table.least_rows) > most_rows:
             raise _too_many(table.path, "rows", most_rows)
 
-    combinations, remarks = settled(table, combinations, grouping, as_released=request.as_released)
+    combinations, remarks = settled(table, combinations, grouping, request)
     rows, order = np.asarray(coded), sorted if request.as_released else _in_order
     classes, labels = _numbered([(each.label,) if each.label else None for each in combinations], rows, order)
     if len(classes) < 2:
         raise UserError(f"{table.path} has {len(rows)} examples of {len(classes)} class(es). It needs two.")
-    keys, groups = _numbered([each.group if each.label else None for each in combinations], rows, order)
+    keys, groups = _numbered(
+        [each.group if each.label and all(each.group or [""]) else None for each in combinations], rows, order
+    )
     titles = [folded(table.header[i]) for i in grouping]
     names = [k[0] if len(k) == 1 else ", ".join(map(" = ".join, zip(titles, k, strict=True))) for k in keys]
     given = np.array([split_of(each.split) for each in combinations])[rows] if split else None
-    splits = completed(table.path, given, groups, labels, request.trial_seed)
+    strata = groups if (groups[labels >= 0] >= 0).all() else labels
+    splits = completed(table.path, given, strata, labels, request.trial_seed)
     census = Census([name for (name,) in classes], names, SPLITS, labels, groups, splits, table=path)
     reading = [_in_words(table, sources, label, grouping, split), *remarks]
     if splits is not given:
         lacking, drawn = ("splits", "val and to test") if given is None else ("val rows", "val")
-        share = f"{SHARE_PER_HELD_OUT_SPLIT:.0%} of each training group"
+        share = f"{SHARE_PER_HELD_OUT_SPLIT:.0%} of each training {'group' if strata is groups else 'class'}"
         reading.append(f"It has no {lacking}, so the trial draws {share} to go to {drawn}.")
     if unlabelled := int((labels == NO_LABEL).sum()):
         reading.append(f"{unlabelled:,} test examples have no label, so they get predictions and no score.")
@@ -137,9 +140,13 @@ def _coded_columns(table: Table, request: DataRequest) -> tuple[int, list[int], 
     label = table.required(columns.name_of("label"), "Name the classes' column with --label_column.")
     if request.groupby and columns.group_column:
         raise UserError("--groupby and --group_column both name the groups. Keep one.")
-    remedy = "Name the groups' columns with --groupby; the label's may be one."
+    remedy = (
+        "Name the groups' columns with --groupby; the label's may be one. Or have them found, with "
+        """--hparams '{"infer_groups": true}'."""
+    )
     usual = columns.name_of("label" if table.is_grouped_by_class and not columns.group_column else "group")
-    grouping = {table.required(name, remedy) for name in request.groupby or [usual]}
+    is_absent = request.infers_groups and not columns.group_column and table.column(usual) is None
+    grouping = {table.required(name, remedy) for name in request.groupby or [usual] * (not is_absent)}
     has_split = columns.split_column or table.column("split") is not None
     split = [table.required(columns.name_of("split"), "Correct --split_column.")] if has_split else []
     return label, sorted(grouping, key=lambda i: folded(table.header[i])), split
@@ -153,8 +160,10 @@ def _cleaned(
         title = table.header[positions[values.index(NOT_SCALAR)]]
         raise UserError(f"{table.where(line)} has a list or object as its {title}. Give one value.")
     split = whole_number(values[-1].casefold()) if has_split else ""
-    if "" in values and split_of(split) != TEST:
-        raise table.empty_cell(line, positions[values.index("")])
+    if has_split and not split:
+        raise table.empty_cell(line, positions[-1])
+    if not values[0] and split_of(split) != TEST:
+        raise table.empty_cell(line, positions[0])
     if has_split and split_of(split) is None:
         raise UserError(f"{table.where(line)} has the split {raw[-1]!r}. Write train, val or test.")
     return Combination(line, values[0], tuple(values[1 : len(values) - has_split]), split)
@@ -174,5 +183,6 @@ def _numbered(values: Sequence[Any], rows: Codes, order: Any = sorted) -> tuple[
 def _domains(attributes: Sequence[tuple[str, ...]], census: Census) -> tuple[int, ...]:
     """Each group less its class. Where that still gives the class away, all groups are one domain."""
     distinct, domains = _numbered(attributes, np.arange(len(attributes)))
-    pairs = np.unique((domains[census.groups] * len(census.class_names) + census.labels)[census.labels >= 0])
+    known = census.groups >= 0
+    pairs = np.unique(domains[census.groups[known]] * len(census.class_names) + census.labels[known])
     return tuple(domains.tolist()) if len(pairs) > len(distinct) else (0,) * len(attributes)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from asgdro_plugin.data.census import some_of
 from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, VAL, whole_number
 from asgdro_plugin.data.own.tables import Table
+from asgdro_plugin.data.spec import DataRequest
 from asgdro_plugin.errors import UserError, warn_once
 
 _NUMBERED = {"0": TRAIN, "1": VAL, "2": TEST}
@@ -26,13 +27,13 @@ def split_of(cell: str) -> int | None:
 
 
 def settled(
-    table: Table, written: list[Combination], grouping: Sequence[int], *, as_released: bool
+    table: Table, written: list[Combination], grouping: Sequence[int], request: DataRequest
 ) -> tuple[list[Combination], list[str]]:
     """With an empty label where a row has none, and sentences on what was decided."""
     remarks = _numbered_splits(table, written)
     meant, merged = _whole_numbers(written)
     hidden = _placeholders(meant)
-    if as_released:
+    if request.as_released:
         if merged or hidden:
             warn_once(
                 f"This run began with {some_of(sorted(hidden) or merged)} as names of their own, and keeps "
@@ -45,10 +46,24 @@ def settled(
                 f"{table.where(each.line)} has the label {each.label!r}, which training lacks. Validation "
                 "needs labels: move such rows to test, where they get predictions and no score."
             )
-        if "" in each.group and each.label and each.label not in hidden:
-            raise table.empty_cell(each.line, grouping[each.group.index("")])
+    labelled = [each for each in meant if each.label and each.label not in hidden]
+    _check_groups(table, labelled, grouping, request)
     remarks += [f"These are read as whole numbers: {some_of(merged)}."] * bool(merged)
     return [each._replace(label="") if each.label in hidden else each for each in meant], remarks
+
+
+def _check_groups(
+    table: Table, rows: Sequence[Combination], grouping: Sequence[int], request: DataRequest
+) -> None:
+    """Where groups are inferred, training needs none, and any other split has all or none."""
+    grouped = {split_of(each.split) for each in rows if all(each.group)}
+    for each in (each for each in rows if "" in each.group):
+        split, error = split_of(each.split), table.empty_cell(each.line, grouping[each.group.index("")])
+        if not request.infers_groups:
+            offer = """ Or have the groups found, with --hparams '{"infer_groups": true}'."""
+            raise UserError(f"{error}{offer * (split not in grouped)}")
+        if split != TRAIN and split in grouped:
+            raise UserError(f"{error} Outside train, a split has a group on every row or on none.")
 
 
 def _numbered_splits(table: Table, written: Sequence[Combination]) -> list[str]:

@@ -20,7 +20,7 @@ from asgdro_plugin.hosts.driving import Driving
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.host import Host
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
 from asgdro_plugin.methods.stepping import Optimizing
 from asgdro_plugin.models.networks import with_head
 from asgdro_plugin.models.settings import Network
@@ -33,8 +33,8 @@ def extend(module: ModuleType) -> None:
     update = getattr(module.Algorithm, "update", None)
     takes_two_lists = update is not None and list(signature(update).parameters)[1:3] == ["x", "y"]
     bases = (TwoListAdapter if takes_two_lists else Adapter, module.Algorithm)
-    for name, ours in ALGORITHMS.every().items():
-        if hasattr(module, name) and name not in ALGORITHMS.built_in():
+    for name, ours in for_hosts(ALGORITHMS.every()).items():
+        if hasattr(module, name) and name not in for_hosts(ALGORITHMS.built_in()):
             warn_once(f"DomainBed has its own {name}, and runs that one. Give the plugin's another name.")
         adapter = type(name, bases, {"algorithm": ours, "__doc__": Adapter.__doc__})
         add_class(module, "ALGORITHMS", name, adapter)

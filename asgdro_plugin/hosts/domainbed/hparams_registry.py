@@ -12,7 +12,7 @@ from asgdro_plugin.hosts.domainbed.preflight import check_script_flags
 from asgdro_plugin.hosts.domainbed.support import belongs_to_host
 from asgdro_plugin.hparams import Settings
 from asgdro_plugin.hub import Backbone
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import hosted
 
 
 def extend(module: ModuleType) -> None:
@@ -27,7 +27,7 @@ def extend(module: ModuleType) -> None:
         if is_our_dataset and "backbone" not in read_by_host():
             table["backbone"] = (DATASETS.find(dataset).space["backbone"].default,) * 2
         readers: list[type[Settings]] = [Backbone, Loading]
-        if (ours := ALGORITHMS.get(algorithm)) and not belongs_to_host("domainbed.algorithms", algorithm):
+        if (ours := hosted(algorithm)) and not belongs_to_host("domainbed.algorithms", algorithm):
             # Some forks pass a generator where the host passes a seed.
             seed = int(random_seed.randint(2**31)) if hasattr(random_seed, "randint") else random_seed
             space = dict(ours.space_in_domainbed())

@@ -16,7 +16,7 @@ from asgdro_plugin.hub import Backbone
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.algorithms.supervised import Supervised
 from asgdro_plugin.methods.flat_names import every_owner, intended_name, unknown_hparam
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts, hosted
 from asgdro_plugin.methods.schedule import Pacing, Schedule
 from asgdro_plugin.registry import plugin_remedy
 
@@ -52,6 +52,8 @@ def check_script_flags() -> None:
 
 def check_known(args: Namespace, algorithms: Any, datasets: Any) -> None:
     if not hasattr(algorithms, args.algorithm):
+        if (ours := ALGORITHMS.get(args.algorithm)) and not ours.is_for_hosts:
+            raise UserError(f"This checkout has no {args.algorithm}, and ours runs in `asgdro train` alone.")
         classes = {name: value for name, value in vars(algorithms).items() if isinstance(value, type)}
         unlisted = (name for name, kind in classes.items() if algorithms.Algorithm in kind.__mro__[1:])
         unknown = unknown_name("algorithm", args.algorithm, getattr(algorithms, "ALGORITHMS", unlisted))
@@ -62,7 +64,7 @@ def check_known(args: Namespace, algorithms: Any, datasets: Any) -> None:
 
 def check_hparams(algorithm: str, given: Mapping[str, Any]) -> Algorithm | None:
     """Returns the algorithm if it is ours."""
-    ours = ALGORITHMS.get(algorithm)
+    ours = hosted(algorithm)
     if not ours or belongs_to_host("domainbed.algorithms", algorithm):
         _warn_of_ignored(algorithm, given, ours or Supervised)
         return None
@@ -78,7 +80,11 @@ def check_hparams(algorithm: str, given: Mapping[str, Any]) -> Algorithm | None:
 
 def _read_inside_the_host() -> set[str]:
     """The host draws the batches and sets the run's length itself."""
-    names = {n for ours in ALGORITHMS.every().values() for n in (*ours.names(), *ours.space_in_domainbed())}
+    names = {
+        n
+        for ours in for_hosts(ALGORITHMS.every()).values()
+        for n in (*ours.names(), *ours.space_in_domainbed())
+    }
     return names - Sampling.names() - Pacing.names()
 
 

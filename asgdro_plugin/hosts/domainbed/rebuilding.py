@@ -21,7 +21,7 @@ from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE
 from asgdro_plugin.hosts.domainbed.settings import network_switches
 from asgdro_plugin.hosts.driving import Driving
 from asgdro_plugin.methods.method import Method
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
 from asgdro_plugin.methods.stepping import Stepping
 from asgdro_plugin.records.host_models import HostModel
 from asgdro_plugin.registry import plugin_remedy
@@ -51,7 +51,7 @@ class HostExamples:
 
 def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None) -> Method:
     """We build the networks that we know, and leave the others to a checkout."""
-    hparams, ours = saved.hparams, ALGORITHMS.built_in().get(saved.args["algorithm"])
+    hparams, ours = saved.hparams, for_hosts(ALGORITHMS.built_in()).get(saved.args["algorithm"])
     is_hosts_resnet = saved.input_shape[1:] == PRETRAINED_SIZE and not _needs_pretrained(hparams)
     if not ours or ("backbone" in ours.names() and not (hparams.get("backbone") or is_hosts_resnet)):
         algorithm = _hosts_algorithm(saved, checkout)

@@ -27,7 +27,7 @@ from asgdro_plugin.hparams import draw
 from asgdro_plugin.hub import import_transformers
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.allocator import keep_freed_memory
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
 
 _FIXED_SPLITS = DatasetSpec("any", "")
 WEIGHTS_KEY = "group_weights.log_weights"
@@ -49,14 +49,16 @@ def run_expt(
     trainer: Any = import_module("run_expt")
     defaults = import_module("configs.algorithm").algorithm_defaults
     if ours and ours.__name__ in defaults:  # The host's own stays its own.
-        if ours not in ALGORITHMS.built_in().values():
+        if ours not in for_hosts(ALGORITHMS.built_in()).values():
             raise UserError(f"WILDS has its own {ours.__name__}. Give the plugin's another name.")
         ours = None
     if ours:
         ours.check_runs_in("WILDS' trainer")
         is_balanced = draw(ours.space(_FIXED_SPLITS), 0, 0)["sampler"] != "uniform"
         defaults[ours.__name__] = {**defaults["groupDRO"], "uniform_over_groups": is_balanced}
-    trainer.supported.algorithms += [n for n in ALGORITHMS.every() if n not in trainer.supported.algorithms]
+    trainer.supported.algorithms += [
+        n for n in for_hosts(ALGORITHMS.every()) if n not in trainer.supported.algorithms
+    ]
     _Extension(trainer, ours, options)
     sys.argv = [str(examples / "run_expt.py"), *arguments]
     trainer.main()

@@ -2,5 +2,5 @@
 
 from importlib import import_module
 
-for module in ("supervised", "lisa", "clip"):
+for module in ("supervised", "irm", "vrex", "coral", "mixup", "fish", "lisa", "pde", "dfr", "clip"):
     import_module(f"{__name__}.{module}")

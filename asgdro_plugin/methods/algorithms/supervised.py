@@ -15,6 +15,7 @@ from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Space, draw, fixed, option
 from asgdro_plugin.methods.algorithm import Algorithm
+from asgdro_plugin.methods.inferring import Inferring
 from asgdro_plugin.methods.registry import register_algorithm
 from asgdro_plugin.methods.schedule import Schedule
 from asgdro_plugin.methods.stepping import Perturbing, Reweighting
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _AVERAGING = ("weight_average", [True])
 
 
-class Supervised(Algorithm, Network, Augmenting, Caching):
+class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
     batch_norm: Literal["joint", "per_group"] | None = option(
         None, "Which examples batch norm sees together", is_tuned=False
     )
@@ -62,6 +63,8 @@ class Supervised(Algorithm, Network, Augmenting, Caching):
 
         if self.backbone_preprocessing and not host and task.preprocessing in (None, ARRAYS, "rxrx1"):
             raise UserError("These inputs lack ImageNet's normalisation. Remove backbone_preprocessing.")
+        if host and self.infer_groups:
+            raise UserError("A host draws its own batches, so infer_groups cannot work. Use `asgdro train`.")
         host = host or Host()
         method = Classifier(task, self, host, host.network(task, self), self)
         if self.weight_average:

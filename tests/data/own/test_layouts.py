@@ -41,6 +41,9 @@ def sizes(found):
         (["{train,test}/{cat,dog}"], "split/class", PETS, [6, 2, 8]),
         (["archive/{train,val}/{cat,dog}"], "archive/split/class", PETS, [8, 8]),
         (["{cat,dog}"], "class", PETS, [4, 2, 2]),
+        (["{cat,dog}/{train,eval}"], "class/split", PETS, [8, 8]),
+        (["{trainval,test}/{cat,dog}"], "split/class", PETS, [6, 2, 8]),
+        (["train/{cat,dog}", "test/test_images"], "split/class", PETS, [6, 2]),
         (["{cat,dog}/images"], "class", PETS, [4, 2, 2]),
         (["{cat,dog}/{train,val}"], "class/split", PETS, [8, 8]),
         (["{train,val,test}/{x,y}/{cat,dog}"], "split/domain/class", ["x", "y"], [16, 16, 16]),
@@ -82,6 +85,11 @@ def test_given_splits_are_used_under_the_protocol_of_domains(tmp_path):
     ("patterns", "classes_by_layout"),
     [
         (["{train,test,other}/{cat,dog}"], {"split/class": PETS, "domain/class": PETS}),
+        (["{myTrain,myTest}/{cat,dog}"], {"split/class": PETS, "domain/class": PETS}),
+        (
+            ["{x,y}/{train,val,other}/{cat,dog}"],
+            {"domain/split/class": PETS, "domain/class": ["other", "train", "val"]},
+        ),
         (["cat/{p1,p2}", "dog/{p3,p4}"], {"domain/class": ["p1", "p2", "p3", "p4"], "class": PETS}),
         (["{cat,dog}/{images,masks}"], {"domain/class": ["images", "masks"], "class/images": PETS}),
         (["{a,b}/{x,y}/{cat,dog}"], {"domain/class": ["x", "y"], "*/domain/class": PETS}),
@@ -176,6 +184,19 @@ def test_kaggles_tables_with_ids_and_no_test_labels(tmp_path):
     (tmp_path / "train.csv").write_text("id,kind\n0,cat\n1,\n")
     with pytest.raises(UserError, match=r"Line 3 of .*train\.csv has no kind"):
         load_data(str(tmp_path), **flags)
+
+
+def test_tables_of_a_folder_are_never_doubled_or_dropped_in_silence(asgdro, tmp_path):
+    rows = "text,label,group,split\n" + "".join(f"t{i},{i % 2},g,train\n" for i in range(8))
+    for name in ("train", "test", "test_labels"):
+        (tmp_path / f"{name}.csv").write_text(rows)
+    printed = asgdro("inspect", "--dataset", tmp_path)
+    assert ("not read: test_labels.csv" in printed.err, "7 train, 1 val, 8 test" in printed.out) == (
+        True,
+        True,
+    )
+    (tmp_path / "train (1).csv").write_text(rows)
+    assert "may hold the same rows" in asgdro("inspect", "--dataset", tmp_path, status=2).err
 
 
 def test_lists_beside_their_folders(asgdro, tmp_path):

@@ -37,6 +37,13 @@ def test_one_and_one_point_zero_are_one(tmp_path):
     assert census.group_names == ["7", "8"]
 
 
+@pytest.mark.parametrize("odd", ["NaN", "#DIV/0!", "about 0"])
+def test_a_mistake_among_numbers_is_pointed_out(tmp_path, odd):
+    assert (
+        f"Classes that look like gaps or mistakes: {odd}." in census_of(tmp_path, [*"0101", odd]).warnings()
+    )
+
+
 def test_numbered_splits(tmp_path):
     census = census_of(tmp_path, "abab", ["0", "0.0", "2", "1"])
     assert (census.splits.tolist(), "0, 1 and 2 are train" in census.reading[1]) == ([0, 0, 2, 1], True)
@@ -45,7 +52,7 @@ def test_numbered_splits(tmp_path):
             census_of(tmp_path, "abab", list(unclear))
 
 
-@pytest.mark.parametrize("hidden", ["-1", "-1.0", "", "?", "NaN", "Unknown"])
+@pytest.mark.parametrize("hidden", ["-1", "-1.0", "-1,0", "\N{MINUS SIGN}1", "", "?", "NaN", "Unknown"])
 def test_hidden_test_labels_make_no_class_or_group(tmp_path, hidden):
     splits = ["train", "train", "val", "test", "test"]
     census = census_of(tmp_path, [*"010", hidden, hidden], splits, ["g", "g", "g", "", "new"])

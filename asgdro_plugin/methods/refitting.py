@@ -1,0 +1,49 @@
+"""Fitting a network's last layer as a mean of sparse logistic regressions on group-balanced subsets."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import StandardScaler
+
+from asgdro_plugin.data.grouped import Rows, Split
+from asgdro_plugin.data.samplers import Members
+from asgdro_plugin.methods.classifier import last_layer_of
+
+ABSENT = -1e4
+"""The logit of a class that nothing was fitted for."""
+# scikit-learn 1.8 moved the choice of penalty to l1_ratio.
+_L1 = {"penalty": "l1"} if LogisticRegression().get_params().get("penalty") == "l2" else {"l1_ratio": 1}
+
+
+@torch.no_grad()
+def refit_last_layer(method: Any, split: Split, c: float, fits: int, seed: int) -> None:
+    layer, seen = last_layer_of(method.evaluated_network), list[torch.Tensor]()
+    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].cpu())):
+        method.outputs_for(split)
+    scaler, labels = StandardScaler(), split.targets.numpy()
+    features, random = scaler.fit_transform(torch.cat(seen).double().numpy()), np.random.default_rng(seed)
+    classes, solutions = np.unique(labels), []
+    for _ in range(fits):
+        rows = _balanced(split.groups.numpy(), labels, random)
+        model = OneVsRestClassifier(LogisticRegression(C=c, solver="liblinear", random_state=0, **_L1))
+        model.fit(features[rows], labels[rows])
+        solutions.append([np.append(each.coef_, each.intercept_) for each in model.estimators_])
+    mean = np.mean(solutions, axis=0)
+    mean = np.vstack([-mean, mean]) / 2 if len(classes) == 2 else mean
+    weights = mean[:, :-1] / scaler.scale_
+    weight, bias = np.zeros(layer.weight.shape), np.full(layer.out_features, ABSENT)
+    weight[classes], bias[classes] = weights, mean[:, -1] - weights @ scaler.mean_
+    layer.weight.copy_(torch.from_numpy(weight).float())
+    layer.bias.copy_(torch.from_numpy(bias).float())
+
+
+def _balanced(groups: Rows, labels: Rows, random: np.random.Generator) -> Rows:
+    """Each group cut to the smallest one's size, and one example of any class that this would lose."""
+    members = Members(groups)
+    every = [members.of(group) for group in range(len(members))]
+    rows = np.concatenate([random.choice(own, min(map(len, every)), replace=False) for own in every])
+    lost = np.setdiff1d(labels, labels[rows])
+    return np.append(rows, np.array([random.choice(np.flatnonzero(labels == label)) for label in lost], int))
