@@ -4,9 +4,6 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-OWN = "own data"
-"""Stands for the path of a user's data, on which no seed or identity may depend."""
-
 
 def seed_hash(*parts: object) -> int:
     """The MD5 of ``str(parts)`` modulo 2³¹. Pass plain Python values: their text is what is hashed."""
@@ -21,9 +18,7 @@ def job_seed(dataset: str, algorithm: str, test_envs: list[int], hparams_seed: i
 
 def has_sweep_seed(args: Mapping[str, Any]) -> bool:
     job = args["algorithm"], list(args["test_envs"]), args["hparams_seed"], args["trial_seed"]
-    return any(
-        args["seed"] == job_seed(name, *job) for name in (args.get("began_at") or args["dataset"], OWN)
-    )
+    return bool(args["seed"] == job_seed(args.get("began_at") or args["dataset"], *job))
 
 
 def replicate_number(args: Mapping[str, Any]) -> int:

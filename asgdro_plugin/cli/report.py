@@ -23,12 +23,20 @@ class Options:
     format: Literal["table", "json", "csv", "markdown", "latex", "html"] = "table"
     selection: Literal["training_domain", "leave_one_out", "oracle", "validation"] | None = None
     """Only this selection rule."""
+    against: str | None = None
+    """A variant or algorithm. Adds each row's paired difference from it, with 95% intervals."""
     details: bool = False
     """Add each cell's selected hyperparameters, step and checkpoint."""
 
 
 def main(options: Options) -> None:
-    report = build_report(options.dir.expanduser(), options.selection)
+    report = build_report(
+        options.dir.expanduser(), options.selection, is_compared=options.against is not None
+    )
+    if options.against is not None and report.cells:
+        from asgdro_plugin.reporting.comparison import compare  # It loads SciPy and torch.
+
+        compare(report, options.against)
     for warning in report.warnings:
         log.warning("%s", warning)
     if not report.cells:

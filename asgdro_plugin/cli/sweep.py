@@ -13,9 +13,10 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import parse_json
 from asgdro_plugin.launch import control
+from asgdro_plugin.launch.experiment import BY_NAME, Experiment
 from asgdro_plugin.launch.history import History
 from asgdro_plugin.launch.resources import slots
-from asgdro_plugin.launch.sweep import Experiment, expand
+from asgdro_plugin.launch.sweep import Expansion, expand
 from asgdro_plugin.launch.sweep_file import read_settings
 from asgdro_plugin.launch.worker import Outcome
 from asgdro_plugin.records.sweep_folder import (
@@ -50,6 +51,8 @@ class Options(Columns):
     """Without it, ASGDRO."""
     n_trials: int | None = None
     """Without it, 3."""
+    n_fresh_trials: int | None = None
+    """Search on one trial, and then run its winner alone on this many others."""
     n_hparams: int | None = None
     """Draws up to this number; draw 0 is the defaults. Without it 20, or 1 with a grid."""
     n_hparams_from: int | None = None
@@ -61,6 +64,8 @@ class Options(Columns):
     """Fixed hyperparameters, as a JSON object."""
     grid: str | None = None
     """Values to try in every combination, such as '{"rho": [0.05, 0.5]}'."""
+    search: str | None = None
+    """Ranges to draw from, such as '{"lr": {"log": [1e-5, 1e-2]}}'. The rest stays at its defaults."""
     steps: int | None = None
     checkpoint_freq: int | None = None
     holdout_fraction: float | None = None
@@ -87,52 +92,74 @@ class Options(Columns):
     """Accepted for DomainBed's sake, where it has no effect either."""
 
 
-def _expanded(options: Options) -> tuple[list[Job], History, dict[str, Any]]:
+def _expanded(options: Options) -> tuple[Expansion, History, dict[str, Any]]:
     """The jobs, their folder's past, and the options for Slurm."""
     given = {name: v for name, v in asdict(options).items() if v is not None and v is not False}
     flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
-    flags |= {key: parse_json(flags[key], source=f"--{key}") for key in ("hparams", "grid") if key in flags}
+    flags |= {key: parse_json(flags[key], source=f"--{key}") for key in BY_NAME if key in flags}
     settings = read_settings(options.file and options.file.expanduser(), flags)
     output_dir = options.output_dir or settings.output_dir
     if output_dir is None:
         raise UserError("The sweep has no folder. Give --output_dir.")
-    jobs = expand(settings.experiments, history := History(output_dir.expanduser()), options.max_jobs)
-    for change in history.changes(jobs):
+    expansion = expand(settings.experiments, history := History(output_dir.expanduser()), options.max_jobs)
+    for change in history.changes(expansion.jobs):
         log.warning("%s", change)
-    return jobs, history, settings.slurm | parse_json(options.slurm, source="--slurm")
+    return expansion, history, settings.slurm | parse_json(options.slurm, source="--slurm")
 
 
 def launch(options: Options) -> int:
     if (options.slurm or options.detach) and options.command_launcher != "slurm":
         raise UserError("--slurm and --detach need --command_launcher slurm. Add it, or remove them.")
-    jobs, history, slurm_options = _expanded(options)
+    run, tried = control.Launch(), set[Path]()
+    is_dry = options.dry_run or options.command_launcher == "dummy"
+    expansion, history, slurm_options = _expanded(options)
     if slurm_options and options.command_launcher != "slurm":
         log.warning("The jobs run on this machine. For the [slurm] table, add --command_launcher slurm.")
-    states = control.states_of(job.output_dir for job in jobs)
-    pending = [job for job in jobs if states[job.output_dir] in control.STARTABLE]
-    is_dry = options.dry_run or options.command_launcher == "dummy"
-    log.info("%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}")
+    # A second round runs the winners of the searches that ended in the first.
+    while pending := _announced(expansion, history, tried, is_dry=is_dry):
+        if is_dry:
+            print("".join(f"{_train_command(job)}\n" for job in pending), end="")
+            break
+        control.check_data(pending, history)
+        note_jobs(history.root, [job.output_dir for job in expansion.jobs])
+        try:
+            if options.command_launcher == "slurm":
+                run.on_slurm(pending, slurm_options, wait=not options.detach)
+            else:
+                use_gpus = True if options.command_launcher == "multi_gpu" else None
+                run.locally(pending, slots(options.workers, len(pending), use_gpus=use_gpus))
+        except KeyboardInterrupt:
+            print(control.summary(control.states_of(job.output_dir for job in expansion.jobs) | run.stopped))
+            raise
+        tried |= {job.output_dir for job in pending}
+        if options.detach or not expansion.has_fresh_trials:
+            break
+        expansion, history, _ = _expanded(options)
+    if expansion.waiting:
+        log.info(
+            "%d fresh trials wait for their search. A launch after it has ended runs them.", expansion.waiting
+        )
+    if not is_dry:
+        note_jobs(history.root, [job.output_dir for job in expansion.jobs])
+        print(control.summary(control.states_of(job.output_dir for job in expansion.jobs) | run.stopped))
+    return int(run.outcomes[Outcome.FAILED] + run.outcomes[Outcome.INTERRUPTED] > 0)
+
+
+def _announced(expansion: Expansion, history: History, tried: set[Path], *, is_dry: bool) -> list[Job]:
+    """The jobs to run now."""
+    states = control.states_of(job.output_dir for job in expansion.jobs)
+    pending = [
+        j for j in expansion.jobs if states[j.output_dir] in control.STARTABLE and j.output_dir not in tried
+    ]
+    if pending or not tried:
+        log.info(
+            "%s. %s %s.", control.summary(states), "Would run" if is_dry else "Running", f"{len(pending):,}"
+        )
     if pending and defaults_version_of(history.root) < DEFAULTS_VERSION:
         log.info("This sweep keeps the older defaults that it began with. A new folder gets today's.")
     if pairs := sum(len(job.test_envs or ()) == 2 for job in pending):
         log.info("%d of them serve leave-one-out selection alone; --single_test_envs omits them.", pairs)
-    if is_dry:
-        print("".join(f"{_train_command(job)}\n" for job in pending), end="")
-        return 0
-    control.check_data(pending, history)
-    note_jobs(history.root, list(states))
-    run = control.Launch()
-    try:
-        if pending and options.command_launcher == "slurm":
-            run.on_slurm(pending, slurm_options, wait=not options.detach)
-        elif pending:
-            use_gpus = True if options.command_launcher == "multi_gpu" else None
-            run.locally(pending, slots(options.workers, len(pending), use_gpus=use_gpus))
-    except KeyboardInterrupt:
-        print(control.summary(control.states_of(states) | run.stopped))
-        raise
-    print(control.summary(control.states_of(states) | run.stopped))
-    return int(run.outcomes[Outcome.FAILED] + run.outcomes[Outcome.INTERRUPTED] > 0)
+    return pending
 
 
 def _train_command(job: Job) -> str:
@@ -141,7 +168,8 @@ def _train_command(job: Job) -> str:
     for name, value in job.flags_given().items():
         if value != ():
             values = () if value is True else value if isinstance(value, tuple) else (value,)
-            words += [f"--{name}", *map(str, values)]
+            is_like_a_flag = isinstance(value, str) and value.startswith("-")
+            words += [f"--{name}={value}"] if is_like_a_flag else [f"--{name}", *map(str, values)]
     return shlex.join(words)
 
 
@@ -153,7 +181,7 @@ def _states(options: Options) -> dict[Path, control.State]:
     ):
         root = options.output_dir.expanduser()
         return control.states_of([*our_runs_in(root), *jobs_not_started(root)])
-    return control.states_of(job.output_dir for job in _expanded(options)[0])
+    return control.states_of(job.output_dir for job in _expanded(options)[0].jobs)
 
 
 def status(options: Options) -> None:

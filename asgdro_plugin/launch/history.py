@@ -37,6 +37,11 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)
 
 
+def stem_of(folder: str) -> str:
+    """What the draws and trials of one setting share, on any version of a named data set."""
+    return re.sub(r"(_data-\w{8})?_draw\d+_trial\d+$", "", folder)
+
+
 class History:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -44,12 +49,14 @@ class History:
         self._own: dict[str, str] = {}
         """The path of each of this launch's own data sets, by its fingerprint."""
         self._readings: list[Mapping[str, Any]] = []
+        self.unnamed: dict[str, str] = {}
+        """For the stem of each variant's jobs, what it would be without the variant's name."""
         self._moved: dict[str, str] = {}
         self._checked: dict[str, list[Stored]] = {}
         """For each named data set, the runs that were trained on other data."""
 
     @cached_property
-    def _stored(self) -> list[Stored]:
+    def stored(self) -> list[Stored]:
         found = []
         for folder in (RunFolder(file.parent) for file in sorted(self.root.glob(f"*/{MANIFEST}"))):
             with suppress(UserError):  # Its own job will name the damage.
@@ -72,7 +79,7 @@ class History:
         here = str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
         columns = columns_of(job.args)
         runs = [
-            run for run in self._stored if run.origin.began_at and _reads_alike(run.origin.columns, columns)
+            run for run in self.stored if run.origin.began_at and _reads_alike(run.origin.columns, columns)
         ]
         places, fitting = sorted({str(run.origin.began_at) for run in runs}), []
         for place in places:
@@ -115,23 +122,38 @@ class History:
             self._own[short := self.fingerprint(checked).short] = job.dataset
             name, is_old = f"data-{short}", False
             self._readings.append(columns_of(job.args))
-        identity = Identity(template.args, {}, {} if is_old else checked.identity.weights)
         held_out = "_test" + "-".join(map(str, job.test_envs)) if job.test_envs else ""
-        stem = f"{name}_{job.algorithm}{held_out}_{identity.digest(as_released=bool(job.began_at))}"
+
+        def stem_for(title: str, job: Job) -> str:
+            identity = Identity(job.args, {}, {} if is_old else checked.identity.weights)
+            return folder_name(f"{name}_{title}{held_out}_{identity.digest(as_released=bool(job.began_at))}")
+
+        stem = stem_for(job.algorithm, replace(template, variant=None))
+        if job.variant:  # Bytes are what a file system limits.
+            unnamed, stem = stem, stem_for(f"v-{job.variant.encode()[:40].decode(errors='ignore')}", template)
+            self.unnamed[stem] = unnamed
         if any(run.startswith(folder_name(f"{stem}_draw")) for run in self._stale_runs(checked)):
             return f"{stem}_data-{self.fingerprint(checked).short}"
         return stem
+
+    def shares_seeds(self, stem: str, *, usually: bool) -> bool:
+        """Jobs that have begun keep the kind of seed that they began with."""
+        return self._zero_seeds.get(stem_of(f"{stem}_draw0_trial0"), usually)
+
+    @cached_property
+    def _zero_seeds(self) -> dict[str, bool]:
+        return {stem_of(run.name): not run.identity.get("seed") for run in self.stored}
 
     def _stale_runs(self, checked: Plan) -> list[str]:
         """An embedded data set cannot change, and an absent one cannot be checked."""
         job, dataset = checked.job, checked.dataset
         if dataset.is_own:  # Its name has its data, unless that changed between the launch and its start.
-            named = (run for run in self._stored if run.name.startswith("data-") and not run.origin.began_at)
+            named = (run for run in self.stored if run.name.startswith("data-") and not run.origin.began_at)
             return [run.name for run in named if not run.name.startswith(f"data-{run.origin.data.short}")]
         if dataset.name in DATASETS.built_in() and not dataset.folder:
             return []
         if (key := repr([dataset.name, job.data_dir])) not in self._checked:
-            runs, self._checked[key] = [run for run in self._stored if run.origin.dataset == dataset.name], []
+            runs, self._checked[key] = [run for run in self.stored if run.origin.dataset == dataset.name], []
             with suppress(UserError):
                 sound = {run.name for run in self._agreeing(runs, replace(job, download=False))}
                 self._checked[key] = [run for run in runs if run.name not in sound]
@@ -165,7 +187,7 @@ class History:
         """To be asked once the jobs are made."""
         stale = {(run.origin.dataset, run.name) for runs in self._checked.values() for run in runs}
         kept, paths = {job.began_at for job in jobs} - {None}, set(self._own.values())
-        for name, origin, _ in self._stored:
+        for name, origin, _ in self.stored:
             is_gone = paths and is_path(origin.dataset) and not Path(origin.dataset).exists()
             is_here = origin.data.short in self._own or origin.began_at in kept
             if not is_here and (origin.dataset in paths or is_gone) and origin.columns in self._readings:

@@ -1,146 +1,186 @@
-"""A sweep's settings, and the jobs that they expand to. The jobs have DomainBed's seeds."""
+"""The jobs that a sweep's settings expand to."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import combinations, product
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from typing import Any
 
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.launch.experiment import BY_NAME, Experiment
 from asgdro_plugin.launch.history import History, folder_name
+from asgdro_plugin.launch.ranges import Range
+from asgdro_plugin.launch.variants import check_against_stored
+from asgdro_plugin.launch.winners import winner_among
 from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
+from asgdro_plugin.methods.flat_names import checked_overrides, owner_of, read_by, traits_of
 from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.seeding import OWN, job_seed
+from asgdro_plugin.seeding import job_seed
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import dataset_of, plan
 
 MAX_JOBS = 100_000
-DEFAULT_DRAWS = 20
-_OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _PASSED_TO_JOBS = {"data_dir", "steps", "checkpoint_freq", "holdout_fraction", "groupby", "download"}
 _PASSED_TO_JOBS |= {"skip_model_save", "cache_dir", *Columns.__dataclass_fields__}
 
 
-class Experiment(BaseModel):
-    """Some data sets and algorithms, with the same search for each pair."""
+@dataclass
+class Expansion:
+    jobs: list[Job] = field(default_factory=list)
+    """Each once, checked, and a whole trial before the next."""
+    waiting: int = 0
+    """The fresh trials whose search has not ended."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    datasets: Annotated[list[str], _OneOrMany, Field(min_length=1)]
-    algorithms: Annotated[list[str], _OneOrMany, Field(min_length=1)] = ["ASGDRO"]
-    n_trials: PositiveInt = 3
-    n_hparams: PositiveInt | None = None
-    n_hparams_from: NonNegativeInt = 0
-    single_test_envs: bool = False
-    test_envs: Annotated[list[int], _OneOrMany] | None = None
-    hparams: dict[str, Any] = {}
-    grid: dict[str, Annotated[list[Any], _OneOrMany, Field(min_length=1)]] = {}
-    data_dir: Path | None = None
-    steps: PositiveInt | None = None
-    checkpoint_freq: PositiveInt | None = None
-    holdout_fraction: float = 0.2
-    groupby: Annotated[tuple[str, ...], _OneOrMany] | None = None
-    download: bool = False
-    skip_model_save: bool = False
-    cache_dir: Path | None = None
-    path_column: str | None = None
-    text_column: str | None = None
-    feature_columns: Annotated[tuple[str, ...], _OneOrMany] | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    split_column: str | None = None
-    layout: str | None = None
-
-    def draws(self) -> range:
-        draws = range(self.n_hparams_from, self.n_hparams or (1 if self.grid else DEFAULT_DRAWS))
-        if not draws:
-            raise UserError(f"n_hparams_from is {draws.start}, so n_hparams must be above that. Raise it.")
-        return draws
-
-    def held_out(self, dataset: DatasetSpec) -> list[tuple[int, ...]]:
-        if dataset.environments is None:
-            return [()]
-        every = range(len(dataset.environments))
-        singles: list[tuple[int, ...]] = [(env,) for env in dict.fromkeys(self.test_envs or every)]
-        if self.single_test_envs or self.test_envs or len(every) < 3:
-            return singles
-        return sorted([*singles, *combinations(every, 2)])
-
-    def axes(self, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict[str, list[Any]]:
-        """The grid, less what the algorithm does not read, so that ERM is not repeated for each rho."""
-        return {name: values for name, values in self.grid.items() if name in read_by(algorithm, dataset)}
-
-    def pairs(self, history: History) -> list["_Pair"]:
-        shared, pairs = self.model_dump(include=_PASSED_TO_JOBS), []
-        for name in self.datasets:
-            job = Job(
-                dataset=name, output_dir=history.root, hparams=json.dumps(self.hparams, default=str), **shared
-            )
-            dataset = dataset_of(job := replace(job, began_at=history.began_at(job)))
-            for algorithm in map(ALGORITHMS.find, self.algorithms):
-                named = replace(job, dataset=dataset.name, algorithm=algorithm.__name__)
-                pairs.append(_Pair(self, named, dataset, algorithm))
-        return pairs
+    @property
+    def has_fresh_trials(self) -> bool:
+        return bool(self.waiting) or any(job.fresh_trial for job in self.jobs)
 
 
-class _Pair(NamedTuple):
-    """One data set and algorithm of an experiment."""
-
-    experiment: Experiment
-    job: Job
-    dataset: DatasetSpec
-    algorithm: type[Algorithm]
-
-    def size(self) -> int:
-        experiment, draws = self.experiment, self.experiment.draws()
-        points = prod(map(len, experiment.axes(self.dataset, self.algorithm).values()))
-        return (
-            experiment.n_trials * (draws.stop - draws.start) * len(experiment.held_out(self.dataset)) * points
-        )
-
-
-def expand(experiments: Sequence[Experiment], history: History, max_jobs: int = MAX_JOBS) -> list[Job]:
-    """Each job once, checked, and a whole trial before the next."""
-    pairs = [pair for experiment in experiments for pair in experiment.pairs(history)]
-    if (count := sum(pair.size() for pair in pairs)) > max_jobs:
+def expand(experiments: Sequence[Experiment], history: History, max_jobs: int = MAX_JOBS) -> Expansion:
+    rows = [row for experiment in experiments for row in _rows(experiment, history)]
+    _check_names(rows)
+    if (count := sum(row.size() for row in rows)) > max_jobs:
         raise UserError(
             f"The sweep has {count:,} jobs, over the limit of {max_jobs:,}. Narrow it, or raise --max_jobs."
         )
-    jobs: dict[Path, Job] = {}
-    for job in (job for pair in pairs for job in _jobs(pair, history)):
-        if jobs.setdefault(job.output_dir, job).data_dir != job.data_dir:
-            raise UserError(f"Two experiments run {job.dataset} from different data folders. Use two sweeps.")
-    return sorted(jobs.values(), key=lambda job: job.trial_seed)
+    jobs, waiting = dict[Path, Job](), 0
+    for row in rows:
+        for test_envs in row.settings.held_out(row.dataset):
+            own = list(row.search(test_envs))
+            if row.settings.n_fresh_trials:
+                fresh = list(row.fresh_trials(own))
+                own, waiting = own + fresh, waiting + row.settings.n_fresh_trials - len(fresh)
+            for job in own:
+                if jobs.setdefault(job.output_dir, job).data_dir != job.data_dir:
+                    raise UserError(
+                        f"Two experiments run {job.dataset} from different data folders. Use two sweeps."
+                    )
+    check_against_stored(list(jobs.values()), history)
+    return Expansion(sorted(jobs.values(), key=lambda job: job.trial_seed), waiting)
 
 
-def _jobs(pair: _Pair, history: History) -> Iterator[Job]:
-    experiment, job, dataset, algorithm = pair
-    if twice := experiment.grid.keys() & experiment.hparams.keys():
-        raise UserError(f"{min(twice)} is both in the grid and in hparams. Remove one.")
-    fixed, axes = (
-        checked_overrides(experiment.hparams, algorithm, dataset),
-        experiment.axes(dataset, algorithm),
+@dataclass(frozen=True)
+class _Row:
+    """One variant or algorithm on one data set."""
+
+    settings: Experiment
+    job: Job
+    dataset: DatasetSpec
+    algorithm: type[Algorithm]
+    history: History
+
+    @cached_property
+    def _axes(self) -> dict[str, list[Any]]:
+        """The grid, less what the algorithm does not read, so that ERM is not repeated for each rho."""
+        return {
+            n: values
+            for n, values in self.settings.grid.items()
+            if n in read_by(self.algorithm, self.dataset)
+        }
+
+    def size(self) -> int:
+        settings, draws = self.settings, self.settings.draws()
+        searched = settings.trials().stop * (draws.stop - draws.start) * prod(map(len, self._axes.values()))
+        return (searched + settings.n_fresh_trials) * len(settings.held_out(self.dataset))
+
+    @cached_property
+    def _points(self) -> list[tuple[dict[str, Any], Sequence[int]]]:
+        """What is set for some jobs, and their draws. A point of ``search`` has the defaults for all else."""
+        settings, readers = self.settings, read_by(self.algorithm, self.dataset)
+        places = {key: getattr(settings, key).keys() for key in BY_NAME}
+        if twice := [
+            name for name, n in Counter(name for names in places.values() for name in names).items() if n > 1
+        ]:
+            last, first = [key for key in BY_NAME if twice[0] in places[key]][:2]
+            raise UserError(f"{twice[0]} is both in the {first} and in {last}. Remove one.")
+        ranges = {
+            n: Range(n, written, readers.get(n) or owner_of(n)) for n, written in settings.search.items()
+        }
+        for name, values in [*settings.grid.items(), *((name, each.values) for name, each in ranges.items())]:
+            for value in values:
+                checked_overrides({name: value}, self.algorithm, self.dataset)
+        drawn = [
+            {n: each.drawn(draw) for n, each in ranges.items() if n in readers}
+            for draw in settings.draws()
+            if ranges
+        ]
+        distinct = list({repr(values): values for values in drawn}.values()) or [{}]
+        grid = [dict(zip(self._axes, values, strict=True)) for values in product(*self._axes.values())]
+        return [
+            (values | point, [0] if ranges else settings.draws()) for values in distinct for point in grid
+        ]
+
+    def search(self, test_envs: tuple[int, ...]) -> Iterator[Job]:
+        for point, draws in self._points:
+            yield from self._jobs(
+                replace(self.job, test_envs=test_envs), point, self.settings.trials(), draws
+            )
+
+    def fresh_trials(self, searched: Sequence[Job]) -> Iterator[Job]:
+        if winner := winner_among(searched):
+            # Another trial would draw other values, so those of the winner are stated.
+            values = plan(winner, self.dataset).hparams
+            stated = json.loads(winner.hparams or "{}")
+            if winner.hparams_seed:
+                usual = plan(replace(winner, hparams_seed=0), self.dataset).hparams
+                stated |= {name: value for name, value in values.items() if value != usual.get(name)}
+            template = replace(self.job, test_envs=winner.test_envs, fresh_trial=True)
+            yield from self._jobs(template, stated, range(1, 1 + self.settings.n_fresh_trials), [0])
+
+    def _jobs(
+        self, job: Job, point: dict[str, Any], trials: Sequence[int], draws: Sequence[int]
+    ) -> Iterator[Job]:
+        overrides = checked_overrides(self.settings.hparams | point, self.algorithm, self.dataset)
+        template = replace(job, hparams=json.dumps(overrides, sort_keys=True) if overrides else None)
+        checked = plan(template, self.dataset)
+        has_switch = any(
+            (needs := traits_of(n).only_if) and needs[0] in point for n in self.algorithm.names()
+        )
+        if (inert := checked.algorithm.inert() & point.keys()) and not (has_switch or job.fresh_trial):
+            where = "grid" if min(inert) in self._axes else "search"
+            raise UserError(f"The {where}'s {min(inert)} has no effect with these settings. Remove it.")
+        stem = folder_name(self.history.stem(template, checked))
+        # With seed 0 the trial alone seeds a run, so rows share their split, first weights and batches.
+        is_new = not job.began_at and ("variant" in self.settings.model_fields_set or self.dataset.is_own)
+        is_paired = self.history.shares_seeds(stem, usually=is_new or bool(job.variant))
+        for trial, draw in product(trials, draws):
+            seed = job_seed(
+                job.began_at or job.dataset, job.algorithm, list(job.test_envs or ()), draw, trial
+            )
+            folder = self.history.root / f"{stem}_draw{draw}_trial{trial}"
+            yield replace(
+                template,
+                output_dir=folder,
+                trial_seed=trial,
+                hparams_seed=draw,
+                seed=0 if is_paired else seed,
+            )
+
+
+def _rows(experiment: Experiment, history: History) -> Iterator[_Row]:
+    shared, hparams = (
+        experiment.model_dump(include=_PASSED_TO_JOBS),
+        json.dumps(experiment.hparams, default=str),
     )
-    for name, values in experiment.grid.items():
-        for value in values:
-            checked_overrides({name: value}, algorithm, dataset)
-    has_switch = any((needs := traits_of(n).only_if) and needs[0] in axes for n in algorithm.names())
-    seeded_as = job.began_at or (OWN if dataset.is_own else dataset.name)
-    for test_envs, point in product(experiment.held_out(dataset), product(*axes.values())):
-        overrides = checked_overrides(fixed | dict(zip(axes, point, strict=True)), algorithm, dataset)
-        hparams = json.dumps(overrides, sort_keys=True) if overrides else None
-        checked = plan(template := replace(job, test_envs=test_envs, hparams=hparams))
-        if (inert := checked.algorithm.inert() & axes.keys()) and not has_switch:
-            raise UserError(f"The grid's {min(inert)} has no effect with these settings. Remove it.")
-        stem = history.stem(template, checked)
-        for trial, draw in product(range(experiment.n_trials), experiment.draws()):
-            seed = job_seed(seeded_as, job.algorithm, list(test_envs), draw, trial)
-            folder = history.root / folder_name(f"{stem}_draw{draw}_trial{trial}")
-            yield replace(template, output_dir=folder, trial_seed=trial, hparams_seed=draw, seed=seed)
+    for name in experiment.datasets:
+        job = Job(dataset=name, output_dir=history.root, hparams=hparams, **shared)
+        dataset = dataset_of(job := replace(job, began_at=history.began_at(job)))
+        for variant, written, settings in experiment.rows():
+            algorithm = ALGORITHMS.find(written)
+            named = replace(job, dataset=dataset.name, algorithm=algorithm.__name__, variant=variant)
+            yield _Row(settings, named, dataset, algorithm, history)
+
+
+def _check_names(rows: Sequence[_Row]) -> None:
+    seen: dict[tuple[str, str], Job] = {}
+    for job in (row.job for row in rows):
+        name = job.algorithm if job.variant is None else job.variant
+        twin = seen.setdefault((job.dataset, name.casefold()), job)
+        if twin is not job and (job.variant or twin.variant):
+            raise UserError(f"Two variants or algorithms on {job.dataset} are named {name!r}. Rename one.")

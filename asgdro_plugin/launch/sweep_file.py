@@ -1,7 +1,7 @@
 """Sweep files. Each ``[[experiment]]`` table overrides the top-level keys, and flags override both."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.errors import UserError, match_name, unknown_name
-from asgdro_plugin.launch.sweep import Experiment
+from asgdro_plugin.launch.experiment import BY_NAME, Experiment, Variant, merged
 from asgdro_plugin.text_files import read_text
 
 if sys.version_info >= (3, 11):
@@ -36,7 +36,10 @@ def read_settings(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
     output_dir, slurm, tables = top.pop("output_dir", None), top.pop("slurm", {}), top.pop("experiment", [{}])
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in [*tables, slurm])):
         raise UserError(f"In {file}, put experiments under [[experiment]], and Slurm options under [slurm].")
-    layered = [_merged(top, _checked_keys(table, file, ())) for table in tables]
+    layered = [merged(top, _checked_keys(table, file, ())) for table in tables]
+    if "algorithms" in flags and any(values.get("variant") for values in layered):
+        layered = _chosen_variants(layered, flags["algorithms"], file)
+        flags = {key: value for key, value in flags.items() if key != "algorithms"}
     if len(layered) > 1:
         layered = [{k: flags[k] for k in ("datasets", "algorithms") if k in flags} | each for each in layered]
         layered = _narrowed(layered, flags, file)
@@ -64,11 +67,26 @@ def _checked_keys(table: Mapping[str, Any], file: Path | None, extra: tuple[str,
             raise UserError(
                 f"In {file}: {unknown_name('key', key, known)} Hyperparameters go under hparams or grid."
             )
+        if key == "variant":
+            _check_variants(value, file)
         if key in PATH_KEYS and file:
             values[key] = file.parent / Path(str(value)).expanduser()
         if key == "datasets" and file:
             values[key] = [_beside(file, name) for name in (value if isinstance(value, list) else [value])]
     return values
+
+
+def _check_variants(variants: Any, file: Path | None) -> None:
+    if not (isinstance(variants, list) and all(isinstance(variant, dict) for variant in variants)):
+        raise UserError(f"In {file}, put each variant under [[variant]], with double brackets.")
+    for number, variant in enumerate(variants, 1):
+        if unknown := variant.keys() - Variant.model_fields.keys():
+            raise UserError(
+                f"In variant {number} of {file}: {unknown_name('key', min(unknown), Variant.model_fields)} "
+                "Hyperparameters go under hparams, and keys for all variants above the first."
+            )
+        if lacking := {"name", "algorithm"} - variant.keys():
+            raise UserError(f"Variant {number} of {file} has no {min(lacking)}. Add it.")
 
 
 def _beside(file: Path, dataset: Any) -> Any:
@@ -77,21 +95,16 @@ def _beside(file: Path, dataset: Any) -> Any:
     return str(file.parent / dataset) if is_path and (file.parent / dataset).exists() else dataset
 
 
-def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """``hparams`` and ``grid`` are merged by name. A name that ``over`` sets in one leaves the other."""
-    merged = {**base, **over}
-    for key, other in (("hparams", "grid"), ("grid", "hparams")):
-        if all(isinstance(layer.get(name, {}), dict) for layer in (base, over) for name in (key, other)):
-            kept = {name: v for name, v in base.get(key, {}).items() if name not in over.get(other, {})}
-            merged[key] = kept | over.get(key, {})
-    return merged
-
-
 def _with_flags(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    merged = _merged(values, flags)
-    if values.get("grid"):  # Fixing the grid's last axis by a flag must not turn on 20 random draws.
-        merged.setdefault("n_hparams", 1)
-    return merged
+    result = merged(values, flags)
+    if values.get("grid") and not result.get(
+        "search"
+    ):  # Fixing the grid's last axis by a flag must not turn on 20 random draws.
+        result.setdefault("n_hparams", 1)
+    if variants := result.get("variant"):
+        own = {key: flags[key] for key in (*BY_NAME, "n_hparams") if key in flags}
+        result["variant"] = [merged(variant, own) for variant in variants]
+    return result
 
 
 def _narrowed(layered: list[Values], flags: Mapping[str, Any], file: Path | None) -> list[Values]:
@@ -105,6 +118,24 @@ def _narrowed(layered: list[Values], flags: Mapping[str, Any], file: Path | None
     return layered
 
 
+def _chosen_variants(layered: list[Values], wanted: Sequence[str], file: Path | None) -> list[Values]:
+    """``--algorithms`` chooses among the file's algorithms and variants, by either name."""
+    experiments = [_validated({"datasets": [""]} | values, file) for values in layered]
+    known = dict.fromkeys(n for each in experiments for row in each.rows() for n in row[:2] if n)
+    names = {match_name(f"algorithm or variant of {file}", name, known) for name in wanted}
+    chosen = []
+    for values, experiment in zip(layered, experiments, strict=True):
+        variants = [
+            v.model_dump(exclude_unset=True) for v in experiment.variant if {v.name, v.algorithm} & names
+        ]
+        plain = [algorithm for name, algorithm, _ in experiment.rows() if name is None and algorithm in names]
+        values = {key: value for key, value in values.items() if key != "algorithms"}
+        if variants or plain:
+            values |= {"variant": variants} if experiment.variant else {}
+            chosen.append(values | ({"algorithms": plain} if plain else {}))
+    return chosen
+
+
 def _validated(values: Mapping[str, Any], file: Path | None) -> Experiment:
     if "datasets" not in values:
         raise UserError("The sweep names no data set. Give --datasets, or a sweep file that has datasets.")
@@ -112,7 +143,7 @@ def _validated(values: Mapping[str, Any], file: Path | None) -> Experiment:
         return Experiment.model_validate(values)
     except ValidationError as error:
         issue = error.errors()[0]
-        place = ".".join(map(str, issue["loc"][:2] if issue["loc"][0] == "grid" else issue["loc"][:1]))
+        place = ".".join(map(str, issue["loc"][: {"grid": 2, "variant": 4}.get(str(issue["loc"][0]), 1)]))
         source = f"{file} or its flag" if file else "the flag"
         reason = issue["msg"].replace("Input", "it")
         raise UserError(f"{place} is {issue['input']!r}: {reason}. Correct {source}.") from None

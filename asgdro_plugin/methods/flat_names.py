@@ -62,6 +62,12 @@ def unknown_hparam(name: str) -> UserError:
     return UserError(f"Unknown hyperparameter {name!r}. {hint}")
 
 
+def owner_of(name: str) -> type[Settings]:
+    if owner := built_in_owners().get(name) or every_owner().get(name):
+        return owner
+    raise unknown_hparam(name)
+
+
 def checked_overrides(
     values: Mapping[str, Any], algorithm: type[Settings], dataset: DatasetSpec
 ) -> dict[str, Any]:
@@ -72,8 +78,7 @@ def checked_overrides(
     readers = read_by(algorithm, dataset)
     shares: dict[type[Settings], dict[str, Any]] = {}
     for name, value in values.items():
-        if not (owner := readers.get(name) or built_in_owners().get(name) or every_owner().get(name)):
-            raise unknown_hparam(name)
+        owner = readers.get(name) or owner_of(name)
         if name not in readers and not issubclass(owner, Algorithm):
             raise UserError(f"{name} is for other data sets, not {dataset.name}. Remove it.")
         shares.setdefault(owner, {})[name] = value

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,11 @@ def validation_score(record: Record) -> float:
 def selected_record(records: Sequence[Record]) -> Record:
     """The earliest of the best, as in DomainBed."""
     return max(records, key=validation_score)
+
+
+def search_rank(records: Sequence[Record], folder: Path) -> tuple[float, str]:
+    """Highest for the winner of a search. Launches and reports must break ties alike."""
+    return validation_score(selected_record(records)), folder.name
 
 
 def display_scale(metric: str) -> int:

@@ -16,6 +16,8 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
     row = f"{runs[0].title} on {runs[0].dataset}"
     scored = [run for run in runs if len(run.args["test_envs"]) <= 1]
     places = list(grouped(scored, lambda run: (run.trial, tuple(run.args["test_envs"]))).values())
+    if all(run.args.get("fresh_trial") for run in scored):  # Each test domain has its own winner.
+        places = [there for there in places if there[0].args["test_envs"] == places[0][0].args["test_envs"]]
     names = differences(places)
     if len({frozenset(run.args["hparams_seed"] for run in there) for there in places}) > 1:
         names.append("hparams_seed")
@@ -67,7 +69,8 @@ def _takes(run: Run, name: str) -> bool:
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     """Leave-one-out needs, beside each run that holds out one domain, those that hold out a second."""
     for dataset, own in grouped(
-        (run for run in runs if len(run.environments) > 2), lambda run: run.dataset
+        (run for run in runs if len(run.environments) > 2 and not run.args.get("fresh_trial")),
+        lambda run: run.dataset,
     ).items():
         names = own[0].environments
         present = {
@@ -90,11 +93,15 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
             )
 
 
-def uneven_searches(runs: Sequence[Run]) -> Iterator[str]:
+def uneven_searches(runs: Sequence[Run], *, counts_grids: bool) -> Iterator[str]:
+    """A grid gives an algorithm a point for each name that it reads, so only a comparison counts those."""
     searched = (run for run in runs if not run.algorithm or run.algorithm.gains_from_search())
+    searched = (run for run in searched if not run.args.get("fresh_trial"))
     for dataset, own in grouped(searched, lambda run: run.dataset).items():
-        by_algorithm = grouped(own, lambda run: run.title)
-        draws = {name: len({run.args["hparams_seed"] for run in same}) for name, same in by_algorithm.items()}
-        if len(set(draws.values())) > 1:
-            counts = ", ".join(f"{name} {count}" for name, count in sorted(draws.items()))
-            yield f"{dataset}: the algorithms had different numbers of random draws ({counts})."
+        rows = grouped(own, lambda run: run.title)
+        draws = {title: len({run.args["hparams_seed"] for run in row}) for title, row in rows.items()}
+        points = {title: len({run.identity.setting for run in row}) for title, row in rows.items()}
+        budgets, what = (points, "settings") if counts_grids else (draws, "random draws")
+        if len(set(budgets.values())) > 1:
+            counts = ", ".join(f"{title} {count}" for title, count in sorted(budgets.items()))
+            yield f"{dataset}: the rows had unequal search budgets, in numbers of {what} ({counts})."

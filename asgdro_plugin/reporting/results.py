@@ -1,7 +1,7 @@
 """A report's content: one cell per data set, algorithm, rule, test domain and metric."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,25 +24,73 @@ def standard_error(values: Sequence[float]) -> float | None:
     return float(np.std(values) / np.sqrt(len(values))) if len(values) > 1 else None
 
 
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A row's figure less the reference's, over the trials that both have."""
+
+    mean: float
+    trials: int
+    over_trials: Interval | None
+    over_examples: Interval | None = None
+
+
 @dataclass(frozen=True)
 class Cell:
-    dataset: str
-    algorithm: str
+    example: Run
+    """Any run of its row."""
     selection: str
     test_env: str | None
     metric: str
     mean: float
-    values: Sequence[float]
-    """One for each trial."""
+    by_trial: Mapping[Hashable, float]
     picks: Sequence[Pick] = ()
+    difference: Difference | None = None
+
+    @property
+    def dataset(self) -> str:
+        return self.example.dataset
+
+    @property
+    def title(self) -> str:
+        return self.example.title
+
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_trial.values())
 
     @property
     def stderr(self) -> float | None:
         return standard_error(self.values)
 
-    def row(self, *, details: bool = False) -> dict[str, Any]:
-        names = ("dataset", "algorithm", "selection", "test_env", "metric", "mean", "stderr")
-        row = {**{name: getattr(self, name) for name in names}, "trials": len(self.values)}
+    @property
+    def worst_group_sizes(self) -> list[int]:
+        """One for each trial that knows it."""
+        if not re.search("worst|_wg$", self.metric):
+            return []
+        return [size for pick in self.picks if (size := pick.run.worst_group_size(pick.record))]
+
+    def row(self, *, details: bool = False, is_compared: bool = False) -> dict[str, Any]:
+        run, names = self.example, ("selection", "test_env", "metric", "mean", "stderr")
+        row = {
+            "dataset": self.dataset,
+            "algorithm": run.args["algorithm"] if run.args.get("variant") else run.variant,
+        }
+        row |= {name: getattr(self, name) for name in names} | {
+            "trials": len(self.values),
+            "variant": run.variant,
+        }
+        row |= {"note": "; ".join(run.marks), "worst_group_size": min(self.worst_group_sizes, default=None)}
+        if is_compared:
+            found, unknown = self.difference, (None, None)
+            ends = (
+                *((found and found.over_trials) or unknown),
+                *((found and found.over_examples) or unknown),
+            )
+            row |= {"difference": found and found.mean, "paired_trials": found.trials if found else 0}
+            row |= dict(zip(("low", "high", "examples_low", "examples_high"), ends, strict=True))
         return row | ({"selected": [pick.details() for pick in self.picks]} if details else {})
 
 
@@ -56,6 +104,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)
     """What leave-one-out selection would need."""
+    searches: list[Run] = field(default_factory=list)
+    """The runs that chose the settings of fresh trials."""
+    against: str | None = None
 
     @property
     def remarks(self) -> list[str]:
@@ -66,9 +117,13 @@ class Report:
         return [f"{path} {reason}, and is left out." for path, reason in self.left_out.items()] + self.notes
 
 
-def build_report(root: Path, selection: str | None = None) -> Report:
+def build_report(root: Path, selection: str | None = None, *, is_compared: bool = False) -> Report:
     report = Report(root, *load_runs(root))
-    report.runs = pooled(report.runs, report.notes)
+    placed = pooled(report.runs)
+    report.runs, report.searches, report.notes = placed.runs, placed.searches, placed.notes
+    report.left_out |= {
+        run.folder.path: "repeats a winner that a wider search replaced" for run in placed.outdated
+    }
     order = {name: position for position, name in enumerate(ALGORITHMS.built_in())}
     experiments = grouped(report.runs, lambda run: (run.dataset, run.title))
     rank = {names: order.get(runs[0].args["algorithm"], len(order)) for names, runs in experiments.items()}
@@ -76,14 +131,14 @@ def build_report(root: Path, selection: str | None = None) -> Report:
         runs, start = experiments[names], len(report.cells)
         if runs[0].environments:
             for rule in (rule for rule in DOMAIN_RULES if selection in (None, rule)):
-                report.cells += _domain_cells(*names, rule, runs)
+                report.cells += _domain_cells(rule, runs)
         elif selection in (None, "validation"):
-            report.cells += _fixed_split_cells(*names, runs)
+            report.cells += _fixed_split_cells(runs)
         report.left_out |= _uncounted(runs, report.cells[start:], selection)
         report.notes += caveats(runs)
     for table in grouped(report.runs, lambda run: run.dataset).values():
         report.notes += unlike_rows(table)
-    report.notes += uneven_searches(report.runs)
+    report.notes += uneven_searches([*report.runs, *report.searches], counts_grids=is_compared)
     picks = (pick for cell in report.cells for pick in cell.picks)
     if blind := {pick.run.folder.path for pick in picks if not np.isfinite(pick.validation)}:
         report.notes.append(f"{len(blind)} run(s), such as {min(blind)}, had no validation score.")
@@ -116,31 +171,33 @@ def _uncounted(runs: Sequence[Run], cells: Sequence[Cell], selection: str | None
     return reasons
 
 
-def _domain_cells(dataset: str, algorithm: str, rule: str, runs: Sequence[Run]) -> Iterator[Cell]:
-    trials = grouped(runs, lambda run: run.args["trial_seed"])
-    environments = runs[0].environments
-    by_trial, means = defaultdict(list), []
-    for env, name in enumerate(environments):
-        picks, values = [], []
-        for trial in sorted(trials):
-            if pick := select(rule, [run for run in trials[trial] if env in run.args["test_envs"]], env):
-                picks.append(pick)
-                values.append(100 * pick.record[f"env{env}_in_acc"])
-                by_trial[trial].append(values[-1])
-        if picks:
-            means.append(float(np.mean(values)))
-            yield Cell(dataset, algorithm, rule, name, "acc", means[-1], values, picks)
-    if len(means) == len(environments):
+def _domain_cells(rule: str, runs: Sequence[Run]) -> Iterator[Cell]:
+    trials, cells = grouped(runs, lambda run: run.trial), []
+    for env, name in enumerate(runs[0].environments):
+        held_out = (
+            [run for run in trials[trial] if env in run.args["test_envs"]] for trial in sorted(trials)
+        )
+        if picks := [pick for own in held_out if (pick := select(rule, own, env))]:
+            values: dict[Hashable, float] = {p.run.trial: 100 * p.record[f"env{env}_in_acc"] for p in picks}
+            cells.append(Cell(runs[0], rule, name, "acc", float(np.mean([*values.values()])), values, picks))
+    yield from cells
+    if len(cells) == len(runs[0].environments):
         # The mean is DomainBed's. It has an error only where every domain has the same trials.
-        is_even = all(len(values) == len(means) for values in by_trial.values())
-        complete = [float(np.mean(values)) for values in by_trial.values() if len(values) == len(means)]
-        yield Cell(dataset, algorithm, rule, AVERAGE, "acc", float(np.mean(means)), complete * is_even)
+        is_even = all(cell.by_trial.keys() == cells[0].by_trial.keys() for cell in cells)
+        means = {
+            t: float(np.mean([cell.by_trial[t] for cell in cells])) for t in cells[0].by_trial if is_even
+        }
+        yield Cell(runs[0], rule, AVERAGE, "acc", float(np.mean([cell.mean for cell in cells])), means)
 
 
-def _fixed_split_cells(dataset: str, algorithm: str, runs: Sequence[Run]) -> Iterator[Cell]:
+def _fixed_split_cells(runs: Sequence[Run]) -> Iterator[Cell]:
     trials = grouped(runs, lambda run: run.trial)
     picks = [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
     for metric in dict.fromkeys([*runs[0].headline, *STANDARD_METRICS]):
         if scored := [pick for pick in picks if pick.record.get(f"test_{metric}") is not None]:
-            values = [display_scale(metric) * pick.record[f"test_{metric}"] for pick in scored]
-            yield Cell(dataset, algorithm, "validation", None, metric, float(np.mean(values)), values, scored)
+            values: dict[Hashable, float] = {
+                p.run.trial: display_scale(metric) * p.record[f"test_{metric}"] for p in scored
+            }
+            yield Cell(
+                runs[0], "validation", None, metric, float(np.mean([*values.values()])), values, scored
+            )

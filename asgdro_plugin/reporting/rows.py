@@ -1,10 +1,12 @@
 """Which runs of one table share a row: those whose trials are repeats of one experiment."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asgdro_plugin.methods.flat_names import built_in_owners
+from asgdro_plugin.records.scores import search_rank
 from asgdro_plugin.reporting.datasets import by_data, grouping_of
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.training.identity import GROUPING
@@ -12,12 +14,41 @@ from asgdro_plugin.training.identity import GROUPING
 DRAWN = "drawn"
 
 
-def pooled(runs: Sequence[Run], notes: list[str]) -> list[Run]:
-    """Each under its table's name and its row's title. ``notes`` gets the reason for any that stand apart."""
-    placed = []
+@dataclass
+class Pooled:
+    """Runs under their table's name and their row's title."""
+
+    runs: list[Run] = field(default_factory=list)
+    searches: list[Run] = field(default_factory=list)
+    """Those that chose the settings of fresh trials, and so are in no cell."""
+    outdated: list[Run] = field(default_factory=list)
+    """Fresh trials of a winner that a wider search has replaced."""
+    notes: list[str] = field(default_factory=list)
+
+    def without_searches(self, row: Sequence[Run]) -> list[Run]:
+        kept = []
+        for there in grouped(row, lambda run: tuple(run.args["test_envs"])).values():
+            fresh = [run for run in there if run.args.get("fresh_trial")]
+            searched = [run for run in there if fresh and run not in fresh]
+            if searched and len({run.identity.configuration for run in fresh}) > 1:
+                winner = max(searched, key=lambda run: search_rank(run.records, run.folder.path))
+                current = [
+                    run for run in fresh if run.identity.configuration == winner.identity.configuration
+                ]
+                self.outdated += [run for run in fresh if current and run not in current]
+                fresh = current or fresh
+            self.searches += searched
+            kept += fresh or there
+        return kept
+
+
+def pooled(runs: Sequence[Run]) -> Pooled:
+    result = Pooled()
+    placed, notes = result.runs, result.notes
     for table in grouped(by_data(list(_with_weights(runs)), notes), lambda run: run.dataset).values():
         keys = groups_keys(table)
         for row in grouped(_marked(table), lambda run: run.title).values():
+            row = result.without_searches(row)
             alike = grouped(row, lambda run, keys=keys: keys[grouping_of(run)]).values()  # type: ignore[misc]
             parts = [part for same in alike for part in _repeats(same)]
             if len(parts) == 1:
@@ -35,7 +66,7 @@ def pooled(runs: Sequence[Run], notes: list[str]) -> list[Run]:
                 placed += [
                     run.remarked(remark if remarks.count(remark) == 1 else f"no. {number}") for run in part
                 ]
-    return placed
+    return result
 
 
 def groups_keys(table: Sequence[Run]) -> dict[Hashable, Hashable]:
@@ -56,6 +87,9 @@ def _with_weights(runs: Sequence[Run]) -> Iterator[Run]:
 
 def _marked(table: Sequence[Run]) -> Iterator[Run]:
     """Runs on older defaults get a row of their own, where there are also some on today's."""
+    # Two sweeps may have given one name to different algorithms.
+    algorithms = Counter(title for title, _ in {(run.title, run.args["algorithm"]) for run in table})
+    table = [run.remarked(run.args["algorithm"]) if algorithms[run.title] > 1 else run for run in table]
     revised = [run for run in table if run.hparams.get("defaults_version", 1) > 1]
     rows, has_new_models = (
         {run.title for run in revised},

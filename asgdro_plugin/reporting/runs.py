@@ -22,6 +22,7 @@ from asgdro_plugin.training.identity import Identity, Origin
 log = logging.getLogger(__name__)
 REQUIRED_ARGS = {"dataset", "algorithm", "trial_seed", "hparams_seed", "test_envs"}
 STANDARD_METRICS = ("acc", "worst_group_acc")
+INFERRED, ON_VALIDATION = "inferred groups", "trained on validation data"
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
@@ -36,9 +37,22 @@ class Run:
     remarks: tuple[str, ...] = ()
 
     @property
+    def variant(self) -> str:
+        """What tells its row from the others."""
+        named = self.args.get("variant")
+        remarks = [*[INFERRED] * (INFERRED in self.marks and not named), *self.remarks]
+        return " ".join([named or self.args["algorithm"], *(f"({remark})" for remark in remarks)])
+
+    @property
+    def marks(self) -> list[str]:
+        """What a reader must know of its row, whatever that is called."""
+        is_fitted = self.algorithm and self.algorithm.trains_on_validation
+        return [INFERRED] * bool(self.hparams.get("infer_groups")) + [ON_VALIDATION] * bool(is_fitted)
+
+    @cached_property
     def title(self) -> str:
-        """Its row in a report."""
-        return " ".join([self.args["algorithm"], *(f"({remark})" for remark in self.remarks)])
+        """Its row in a table."""
+        return " ".join([self.variant, *(f"({m})" for m in self.marks if f"({m})" not in self.variant)])
 
     def remarked(self, remark: str) -> "Run":
         return replace(self, remarks=(*self.remarks, remark))
@@ -64,6 +78,18 @@ class Run:
     def algorithm(self) -> type[Algorithm] | None:
         """None for DomainBed's own and for a plugin's, since a report loads neither."""
         return ALGORITHMS.built_in().get(self.args["algorithm"])
+
+    def worst_group_size(self, record: Record) -> int | None:
+        """Of the test group that this record scores worst on, if the run counted it. WILDS does so itself."""
+        accuracies = record.get("test_group_accs") or record.get("test_inferred_group_accs")
+        if not accuracies:
+            return None
+        worst, counted = (
+            min(accuracies, key=accuracies.get),
+            self.folder.manifest() if self.origin.dataset else {},
+        )
+        size = record.get(f"test_count_{worst}") or counted.get("test_group_sizes", {}).get(worst)
+        return size and int(size)
 
     def reads(self, hparam: str) -> bool:
         """DomainBed records a sweep's values for all its algorithms. Only ours count skipped steps."""

@@ -18,6 +18,8 @@ class Entry(NamedTuple):
     given: Path
     models: list[Path]
     """One checkpoint, or one for each trial of an algorithm in a sweep."""
+    title: str | None = None
+    """Its row in the sweep's report."""
 
 
 def entries_of(paths: Sequence[Path], checkpoint: str) -> list[Entry]:
@@ -30,7 +32,7 @@ def entries_of(paths: Sequence[Path], checkpoint: str) -> list[Entry]:
         runs = find_runs(path) if path.is_dir() else []
         is_sweep = bool(runs) and runs[0].path != path
         entries += _selected_in(path, checkpoint) if is_sweep else [Entry(path, [path])]
-    entries = [Entry(given, [_file(model, checkpoint) for model in models]) for given, models in entries]
+    entries = [each._replace(models=[_file(model, checkpoint) for model in each.models]) for each in entries]
     files = Counter(file.resolve() for entry in entries for file in entry.models)
     if repeated := [file for file, count in files.items() if count > 1]:
         raise UserError(f"{repeated[0]} is given twice. Name each model once.")
@@ -52,15 +54,20 @@ def _selected_in(sweep: Path, checkpoint: str) -> list[Entry]:
         raise UserError(f"{sweep} holds {cause}. Give single runs; `asgdro report --details` names them.")
     for warning in report.warnings:
         log.warning("%s", warning)
-    picks = {cell.algorithm: cell.picks for cell in reversed(cells)}
+    picks = {cell.title: cell.picks for cell in reversed(cells)}
     return [
-        Entry(sweep, [(checkpoint == "selected" and pick.checkpoint) or pick.run.folder.path for pick in own])
-        for own in reversed(picks.values())
+        Entry(
+            sweep,
+            [(checkpoint == "selected" and pick.checkpoint) or pick.run.folder.path for pick in own],
+            title,
+        )
+        for title, own in reversed(picks.items())
     ]
 
 
 def titles_of(entries: Sequence[Entry], algorithms: Sequence[str]) -> list[str]:
     """The algorithm, with as much of the path as it takes to be unique."""
+    algorithms = [entry.title or algorithm for entry, algorithm in zip(entries, algorithms, strict=True)]
     titles = list(algorithms)
     for depth in range(1, max(len(entry.given.absolute().parts) for entry in entries) + 1):
         counts = Counter(titles)

@@ -1,7 +1,7 @@
 """A report's cells laid out as tables of text, ready for any format."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -15,7 +15,15 @@ RULE_TITLES = {
     "leave_one_out": "leave-one-domain-out validation",
     "oracle": "test-domain validation (oracle)",
 }
-METRIC_TITLES = {"acc": "Average", "worst_group_acc": "Worst group"}
+METRIC_TITLES = {
+    "acc": "Average",
+    "worst_group_acc": "Worst group",
+    "worst_inferred_group_acc": "Worst inferred group",
+}
+NOISES = {
+    "over_trials": "over trials, which covers seeds and drawn splits but not the choice of test examples",
+    "over_examples": "over test examples, from a paired bootstrap, which covers their choice but not seeds",
+}
 MISSING = "no runs"
 
 
@@ -42,27 +50,60 @@ def _trials(count: int) -> str:
 
 
 def tables_of(report: Report) -> list[Table]:
-    examples = {run.dataset: run for run in report.runs}
     tables = []
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
-        trials = max(len(cell.values) for cell in cells)
-        is_fixed = rule == "validation"
-        own_runs = [run for run in report.runs if run.dataset == dataset]
-        columns = examples[dataset].headline if is_fixed else _domains_asked_for(own_runs)
+        trials, is_fixed = max(len(cell.values) for cell in cells), rule == "validation"
+        columns = columns_of(report, dataset)
         header = ["Algorithm", *(METRIC_TITLES.get(name, name) if is_fixed else name for name in columns)]
-        rows = []
-        for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items():
-            by_column = {cell.test_env or cell.metric: cell for cell in own}
-            rows.append([algorithm, *(cell_text(by_column.get(column), trials) for column in columns)])
-            if is_fixed:
-                rows[-1].append(_any_of(pick.run.hparams.get("sampler", "unknown") for pick in own[0].picks))
-        if is_fixed:
-            keys = (key for cell in cells for pick in cell.picks for key in pick.record["selection_keys"])
-            header.append("Sampler")
+        rows = {
+            title: [next((c for c in own if (c.test_env or c.metric) == column), None) for column in columns]
+            for title, own in grouped(cells, lambda cell: cell.title).items()
+        }
+        keys = (key for cell in cells for pick in cell.picks for key in pick.record.get("selection_keys", ()))
+        basis = f"selected on {_any_of(keys) if is_fixed else RULE_TITLES[rule]}"
         unit = " (%)" if display_scale(cells[0].metric) == 100 else ""
-        title = f"{dataset}: test results{unit}, {_trials(trials)}, selected on "
-        tables.append(Table(title + (_any_of(keys) if is_fixed else RULE_TITLES[rule]), header, rows))
+        body = [[title, *(cell_text(cell, trials) for cell in row)] for title, row in rows.items()]
+        table = Table(f"{dataset}: test results{unit}, {_trials(trials)}, {basis}", [*header], body)
+        if is_fixed:
+            _add_samplers_and_sizes(table, [[cell for cell in row if cell] for row in rows.values()])
+        tables += [
+            table,
+            *_differences(f"{dataset}: difference from {report.against}, {basis}", header, rows),
+        ]
     return tables + averages_of(report)
+
+
+def columns_of(report: Report, dataset: str) -> list[str]:
+    runs = [run for run in report.runs if run.dataset == dataset]
+    if runs[0].environments:
+        return _domains_asked_for(runs)
+    return list(dict.fromkeys(name for run in runs for name in run.headline))
+
+
+def _add_samplers_and_sizes(table: Table, rows: Sequence[Sequence[Cell]]) -> None:
+    sizes = [sorted({size for cell in row for size in cell.worst_group_sizes}) for row in rows]
+    table.header.extend(["Sampler", *["Examples in worst group"] * any(sizes)])
+    for line, row, own in zip(table.rows, rows, sizes, strict=True):
+        line.append(_any_of(p.run.hparams.get("sampler") or "unknown" for cell in row for p in cell.picks))
+        if any(sizes):
+            line.append(" to ".join(f"{size:,}" for size in sorted({*own[:1], *own[-1:]})) or "unknown")
+
+
+def _differences(title: str, header: list[str], rows: Mapping[str, Sequence[Cell | None]]) -> Iterator[Table]:
+    for kind, noise in NOISES.items():
+        found = [cell.difference for row in rows.values() for cell in row if cell and cell.difference]
+        if found and (kind == "over_trials" or any(each.over_examples for each in found)):
+            body = [[name, *(_difference_text(cell, kind) for cell in row)] for name, row in rows.items()]
+            yield Table(f"{title}, with a 95% interval {noise}", header, body)
+
+
+def _difference_text(cell: Cell | None, kind: str) -> str:
+    if cell is None or cell.difference is None:
+        return MISSING if cell is None else "no trial in common"
+    places, interval = decimals(cell.metric), getattr(cell.difference, kind)
+    if interval is None:
+        return f"{cell.difference.mean:+.{places}f} ({'1 trial' if kind == 'over_trials' else 'no interval'})"
+    return "{:+.{n}f} [{:+.{n}f}, {:+.{n}f}]".format(cell.difference.mean, *interval, n=places)
 
 
 def _domains_asked_for(runs: list[Run]) -> list[str]:
@@ -82,7 +123,7 @@ def averages_of(report: Report) -> list[Table]:
         datasets = sorted({cell.dataset for cell in cells})
         trials = max(len(cell.values) for cell in cells)
         rows = []
-        for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items():
+        for algorithm, own in grouped(cells, lambda cell: cell.title).items():
             by_dataset = {cell.dataset: cell for cell in own}
             mean = f"{fmean(cell.mean for cell in own):.1f}" if len(own) == len(datasets) else MISSING
             rows.append([algorithm, *(cell_text(by_dataset.get(name), trials) for name in datasets), mean])
@@ -98,8 +139,8 @@ def selections_of(report: Report) -> list[Table]:
     """What stands behind each cell: every trial's hyperparameters, step and checkpoint."""
     tables = []
     for (dataset, rule), cells in grouped(report.cells, lambda cell: (cell.dataset, cell.selection)).items():
-        picks = {(c.algorithm, c.test_env or "", id(p.record)): p for c in cells for p in c.picks}
-        varied = _varied_hparams(run for run in report.runs if run.dataset == dataset)
+        picks = {(c.title, c.test_env or "", id(p.record)): p for c in cells for p in c.picks}
+        varied = _varied_hparams(run for run in [*report.runs, *report.searches] if run.dataset == dataset)
         rows = []
         for (algorithm, test_env, _), pick in picks.items():
             run, hparams = pick.run, pick.run.hparams

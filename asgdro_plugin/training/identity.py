@@ -11,7 +11,6 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.spec import is_path
 from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.records.run_folder import DATA_CHANGES, RunFolder
-from asgdro_plugin.seeding import OWN
 from asgdro_plugin.training.fingerprint import Fingerprint
 from asgdro_plugin.training.job import DEFAULT_FLAGS
 
@@ -20,6 +19,9 @@ _INCIDENTAL = {"output_dir", "data_dir", "cache_dir", "device", "download", "hpa
 _INCIDENTAL |= {"skip_model_save", "save_model_every_checkpoint"}
 # Flags that place a run in a table of results, as its cell, its draw and its trial.
 _PLACING = {"dataset", "algorithm", "test_envs", "hparams_seed", "seed", "trial_seed", "fold"}
+_PLACING |= {"variant", "fresh_trial"}
+OWN = "own data"
+"""Stands for the path of a user's data, on which no identity may depend."""
 GROUPING = ("groupby", "group_column")
 READING = tuple(name for name in Columns.__dataclass_fields__ if name not in GROUPING)
 """With those above, flags that count only by the data that they give."""
@@ -109,6 +111,7 @@ class Identity:
             flags, hparams = self.flags, self.hparams
             data = dict(zip(DATA_CHANGES, self.data, strict=False))
         known = {key: value for key, value in data.items() if value}
+        flags = {name: value for name, value in flags.items() if value or name != "fresh_trial"}
         return flags | {f"hparams.{name}": value for name, value in hparams.items()} | known
 
     @cached_property

@@ -42,7 +42,8 @@ class Job(DataFlags):
     """Train one model. Running the same command again resumes it."""
 
     algorithm: str = "ASGDRO"
-    """ERM, ASAM, GroupDRO, ASGDRO, LISA, CLIP, DPLCLIP, DPLCLIP_GroupDRO, DPLCLIP_ASGDRO, or a plugin's."""
+    """ERM, ASAM, GroupDRO, ASGDRO, IRM, IB_IRM, VREx, CORAL, Mixup, Fish, LISA, PDE, DFR, CLIP, DPLCLIP,
+    DPLCLIP_GroupDRO, DPLCLIP_ASGDRO, or a plugin's."""
     output_dir: Path
     """The run's own folder, for its records, checkpoints and log."""
     hparams_seed: int = 0
@@ -65,6 +66,10 @@ class Job(DataFlags):
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False
     """Also keep the model of every evaluation, as step<N>.pt."""
+    variant: str | None = None
+    """The name of the run's row in a report. Without it, the algorithm's."""
+    fresh_trial: bool = False
+    """Repeats the winner of a search, so that a report counts this run and not the search's."""
     began_at: str | None = None
     """Set for you, where the first release began the run or its sweep: the path that your data had then."""
 
@@ -79,7 +84,13 @@ class Job(DataFlags):
         """The flags, as DomainBed records them."""
         args: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
         # Flags that the first release lacked are recorded only where they say something.
-        later = {"feature_columns": None, "layout": None, "began_at": self.began_at and self.dataset}
+        later: dict[str, Any] = {
+            "feature_columns": None,
+            "layout": None,
+            "variant": None,
+            "fresh_trial": False,
+        }
+        later |= {"began_at": self.began_at and self.dataset}
         return {name: value for name, value in args.items() if name not in later or value != later[name]}
 
     def flags_given(self) -> dict[str, Any]:

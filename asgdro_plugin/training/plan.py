@@ -89,6 +89,10 @@ def plan(job: Job, dataset: DatasetSpec | None = None) -> Plan:
     job = replace(job, began_at=job.began_at or (Origin.of(folder).began_at if folder.work() else None))
     dataset, algorithm = dataset or dataset_of(job), ALGORITHMS.find(job.algorithm)
     _check_numbers(job)
+    if job.variant is not None and not (0 < len(job.variant.strip()) <= 100 and job.variant.isprintable()):
+        raise UserError(
+            f"A variant is named {job.variant[:120]!r}. Give it 1 to 100 characters, on one line."
+        )
     for name in Columns.__dataclass_fields__:
         if getattr(job, name) and not (dataset.is_own if name == "layout" else dataset.is_table):
             what = "your own folders" if name == "layout" else "tables"

@@ -55,7 +55,7 @@ class Steps:
         log.info("%s: %d steps on %s%s.", title, total, state.team.device, resumed)
         with progress.task(title, total, done=start) as advance:
             if start:
-                self._after_step()  # It may have been stopped during an evaluation.
+                self._after_step(is_saved=True)  # It may have been stopped during an evaluation.
             while state.step + 1 < total:
                 self._run_stage(state.stages.at(state.step + 1), advance)
 
@@ -76,7 +76,7 @@ class Steps:
                 self._after_step()
                 advance(1)
 
-    def _after_step(self) -> None:
+    def _after_step(self, *, is_saved: bool = False) -> None:
         state = self._state
         is_due = time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS
         signal_number, is_due = max(state.team.gather((self._stop.signal_number, is_due)))
@@ -85,7 +85,7 @@ class Steps:
         evaluates = state.schedule.evaluates_after(state.step) and not state.is_recorded
         if evaluates:
             self._record()
-        if evaluates or is_due or (state.schedule.saves_after(state.step) and not state.is_recorded):
+        if evaluates or is_due or (state.schedule.saves_after(state.step) and not is_saved):
             state.save()
             self._saved_at = time.monotonic()
 

@@ -8,8 +8,9 @@ import pytest
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.launch import resources
+from asgdro_plugin.launch.experiment import Experiment
 from asgdro_plugin.launch.history import History
-from asgdro_plugin.launch.sweep import Experiment, expand
+from asgdro_plugin.launch.sweep import expand
 from asgdro_plugin.launch.sweep_file import read_settings
 from tests.support import ROOT
 
@@ -25,7 +26,7 @@ lr = [0.01, 0.1]
 
 
 def jobs_of(file, **flags):
-    return expand(read_settings(file, flags).experiments, History(Path("out")))
+    return expand(read_settings(file, flags).experiments, History(Path("out"))).jobs
 
 
 @pytest.mark.host
@@ -39,7 +40,7 @@ def test_our_jobs_are_the_hosts(host, single):
     ours = expand(
         [Experiment(**names, **flags, data_dir="data", single_test_envs=single)], History(Path("out"))
     )
-    ours = [{key: getattr(job, key) for key in theirs[0]} for job in ours]
+    ours = [{key: getattr(job, key) for key in theirs[0]} for job in ours.jobs]
     assert json.loads(json.dumps(ours, default=str)) == theirs
 
 

@@ -28,6 +28,7 @@ from tests.support import assert_same_run, read_records, write_image
 DEVICE, STEPS, EXAMPLES = "standin:1", 4, 24
 IMAGES = {"backbone": "small_cnn", "image_size": 8}
 RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "backbone_preprocessing": True}
+ACROSS = {"irm_lambda": 2, "ib_lambda": 2, "vrex_lambda": 2, "lr": 0.01}
 TEXTS = {"backbone": "TEXT_MODEL"}
 CLIP = {"clip_backbone": "TINY_CLIP", "class_names": ["light", "dark"]}
 PROMPTS = {**CLIP, "mlp_width": 4, "num_domain_tokens": 2, "mlp_dropout": 0}
@@ -54,6 +55,15 @@ CASES = {
     "momentum": Case("ASAM", "vectors", {"backbone": "linear", "perturbation": "momentum"}, ("hessian",)),
     "loss scale": Case("ASGDRO", "vectors", {"backbone": "linear", "precision": "fp16"}, (), False),
     "mixup": Case("LISA", "images", IMAGES),
+    "bottleneck": Case("IB_IRM", "images", {**IMAGES, **ACROSS}),
+    "irm": Case("IRM", "vectors", ACROSS),
+    "variance": Case("VREx", "vectors", ACROSS),
+    "moments": Case("CORAL", "images", {**IMAGES, "trainable_blocks": 0, "nonlinear_classifier": True}),
+    "ring": Case("Mixup", "images", IMAGES),
+    "inner pass": Case("Fish", "vectors", {}),
+    "expansion": Case("PDE", "vectors", {}),
+    "refit": Case("DFR", "images", IMAGES),
+    "inferred": Case("GroupDRO", "vectors", {"infer_groups": True, "xrm_steps": 3}, ("hessian",)),
     "texts": Case("LISA", "texts", TEXTS, (), False),
     "frozen texts": Case("ASGDRO", "texts", {**TEXTS, "trainable_blocks": 1}, ("hessian",), False),
     "zero shot": Case("CLIP", "images", CLIP),

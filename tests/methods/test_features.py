@@ -5,7 +5,6 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods import features
 from asgdro_plugin.methods.algorithms.clip import CLIP
 from asgdro_plugin.methods.clip.frozen import as_clip_sees
+from asgdro_plugin.records import digests
 from asgdro_plugin.records.shard_store import ShardStore
 from tests.methods.clip.tiny import write_clip
 from tests.support import ROOT, forked, write_image
@@ -59,7 +59,7 @@ def test_a_warm_job_reads_only_its_first_file(embed, paths, tiny_clip, monkeypat
     embed(paths)
     cache, opened, open_image = CLIP(clip_backbone=tiny_clip).embeddings(), [], Image.open
     monkeypatch.setattr(Image, "open", lambda file: opened.append(file) or open_image(file))
-    monkeypatch.delattr(Path, "read_bytes")
+    monkeypatch.delattr(digests, "_read")
     assert (cached(cache, paths).load(np.arange(5)).shape, len(opened)) == ((5, 48), 1)
 
 

@@ -91,7 +91,7 @@ def test_algorithms_of_one_table_that_ran_under_other_conditions(tmp_path, given
     with_hparams(tmp_path / "a", {})
     with_hparams(tmp_path / "b", given, algorithm="ERM", **args)
     report = build_report(tmp_path)
-    assert {(cell.dataset, cell.algorithm) for cell in report.cells} == {("PACS", "ERM"), ("PACS", "ASGDRO")}
+    assert {(cell.dataset, cell.title) for cell in report.cells} == {("PACS", "ERM"), ("PACS", "ASGDRO")}
     assert report.notes == ([f"PACS: the algorithms {note}."] if note else [])
 
 

@@ -25,7 +25,7 @@ def test_cells_equal_the_hosts_under_all_three_rules(host, tmp_path, seed):
                 key = (rule, group["algorithm"], "ACPS"[group["test_env"]])
                 expected.setdefault(key, []).append(100 * accuracy)
     cells = [cell for cell in build_report(tmp_path).cells if cell.test_env != "Avg"]
-    assert {(cell.selection, cell.algorithm, cell.test_env): cell.values for cell in cells} == expected
+    assert {(cell.selection, cell.title, cell.test_env): cell.values for cell in cells} == expected
 
 
 def test_standard_error_and_single_trials(tmp_path, asgdro):
@@ -49,6 +49,9 @@ def test_standard_error_and_single_trials(tmp_path, asgdro):
         "mean": pytest.approx(82),
         "stderr": pytest.approx(0.9428, abs=1e-4),
         "trials": 3,
+        "variant": "ASGDRO",
+        "note": "",
+        "worst_group_size": None,
     }
     assert (second["stderr"], second["trials"]) == (None, 1)
 
@@ -98,7 +101,7 @@ def test_unlike_runs_are_not_averaged_silently(tmp_path):
         write_run(tmp_path / str(trial), [split_record(0.5, 0.5)], trial_seed=trial, steps=steps)
     write_run(tmp_path / "pair", [domain_record(lambda *_: 0.5)], dataset="VLCS", test_envs=[0, 1])
     report = build_report(tmp_path)
-    assert {cell.algorithm for cell in report.cells} == {"ASGDRO (steps 2)", "ASGDRO (steps 61)"}
+    assert {cell.title for cell in report.cells} == {"ASGDRO (steps 2)", "ASGDRO (steps 61)"}
     assert ("same settings (steps)" in report.notes[0], list(report.left_out)) == (True, [tmp_path / "pair"])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from asgdro_plugin.data.grouped import Inputs
-from asgdro_plugin.hparams import hparam, one_of
+from asgdro_plugin.hparams import fixed, hparam, one_of
 from asgdro_plugin.methods.algorithms.environments import AcrossEnvironments
 from asgdro_plugin.methods.registry import register_algorithm
 
@@ -21,6 +21,8 @@ class Fish(AcrossEnvironments):
     meta_lr: float = hparam(
         one_of(0.5, 0.05, 0.1, 0.5), "The share of the inner pass that is kept", gt=0, le=1
     )
+
+    defaults = fixed(environments="groups")
 
     def learn(self, method: Classifier, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         from asgdro_plugin.methods.classifier import rows_of

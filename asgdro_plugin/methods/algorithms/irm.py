@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from asgdro_plugin.data.grouped import Inputs
-from asgdro_plugin.hparams import hparam, option, power_of_ten
+from asgdro_plugin.data.spec import DatasetSpec
+from asgdro_plugin.hparams import Space, hparam, option, power_of_ten
 from asgdro_plugin.methods.algorithms.environments import A_TENTH, AcrossEnvironments, mean_of
 from asgdro_plugin.methods.registry import register_algorithm
 
@@ -27,6 +28,13 @@ class IRM(AcrossEnvironments):
     )
 
     penalties: ClassVar[tuple[str, ...]] = ("irm",)
+
+    @classmethod
+    def suited_to(cls, dataset: DatasetSpec) -> Space:
+        """On fixed splits, DomainBed's weights drive a small network to one answer for all."""
+        milder = {"irm_lambda": power_of_ten(10.0, -1, 5), "ib_lambda": power_of_ten(1.0, -1, 5)}
+        own = {} if dataset.environments else {n: choice for n, choice in milder.items() if n in cls.names()}
+        return {**super().suited_to(dataset), **own}
 
     def learn(self, method: Classifier, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         weight = self.irm_lambda if self.has_begun("irm", method) else 1.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveFloat
 
 from asgdro_plugin.data.grouped import Inputs
-from asgdro_plugin.hparams import hparam, power_of_ten
+from asgdro_plugin.hparams import fixed, hparam, power_of_ten
 from asgdro_plugin.methods.algorithms.environments import AcrossEnvironments
 from asgdro_plugin.methods.registry import register_algorithm
 
@@ -23,6 +23,8 @@ class Mixup(AcrossEnvironments):
     mixup_alpha: PositiveFloat = hparam(
         power_of_ten(0.2, -1, 1), "Each pair's share is drawn from Beta(α, α)"
     )
+
+    defaults = fixed(environments="groups")
 
     def learn(self, method: Classifier, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         """The environments stand in a random ring, and each is mixed with the next."""

@@ -13,6 +13,7 @@ def render(report: Report) -> str:
     sections = []
     for dataset, cells in grouped(report.cells, lambda cell: cell.dataset).items():
         own = Report(report.root, [run for run in report.runs if run.dataset == dataset], {}, cells)
+        own.searches, own.against = [run for run in report.searches if run.dataset == dataset], report.against
         parts = {"tables": tables_of(own), "plots": plots_of(own), "selections": selections_of(own)}
         sections.append({"name": dataset, **parts})
     templates = Environment(

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
@@ -18,6 +19,7 @@ from asgdro_plugin.records.scores import display_scale, validation_score
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.reporting.selection import Pick
+from asgdro_plugin.reporting.tables import METRIC_TITLES, columns_of
 
 MOST_GROUPS = 10
 Colours = dict[str, str]
@@ -43,21 +45,22 @@ def plots_of(report: Report) -> list[Plot]:
     cells = [c for c in report.cells if c.selection == report.cells[0].selection and c.test_env != AVERAGE]
     picks = {
         algorithm: list({id(pick.run): pick for cell in own for pick in cell.picks}.values())
-        for algorithm, own in grouped(cells, lambda cell: cell.algorithm).items()
+        for algorithm, own in grouped(cells, lambda cell: cell.title).items()
     }
     colours = {algorithm: f"C{i % 10}" for i, algorithm in enumerate(picks)}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout")
         return [
+            *_differences(report),
             _learning_curves(picks, colours),
             *_group_accuracies(cells, picks, colours),
-            *_sensitivity(report.runs, colours),
+            *_sensitivity(report.searches or report.runs, colours),
             *(plot for algorithm, own in picks.items() for plot in _group_weights(algorithm, own[0])),
         ]
 
 
-def _axes(title: str, x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.4, 3), layout="constrained").subplots()
+def _axes(title: str, x: str, y: str, rows: int = 0) -> Axes:
+    axes = Figure(figsize=(5.4, max(3, 0.8 + 0.3 * rows)), layout="constrained").subplots()
     axes.set(title=title, xlabel=x, ylabel=y)
     return axes
 
@@ -69,6 +72,29 @@ def _finished(axes: Axes, caption: str) -> Plot:
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return Plot(axes.get_title("left"), caption, base64.b64encode(svg.getvalue()).decode())
+
+
+def _differences(report: Report) -> Iterator[Plot]:
+    cells = [cell for cell in report.cells if cell.selection == report.cells[0].selection and cell.difference]
+    for column, own in grouped(cells, lambda cell: cell.test_env or cell.metric).items():
+        if column not in columns_of(report, own[0].dataset):
+            continue
+        axes = _axes(METRIC_TITLES.get(column, column), f"difference from {report.against}", "", len(own))
+        axes.axvline(0, color="0.6", lw=1)
+        for kind, shift, colour in [("over_trials", -0.12, "C0"), ("over_examples", 0.12, "C1")]:
+            found = [
+                (i + shift, ends) for i, cell in enumerate(own) if (ends := getattr(cell.difference, kind))
+            ]
+            if found:
+                places, ends = zip(*found, strict=True)
+                axes.hlines(
+                    places, *zip(*ends, strict=True), color=colour, lw=2, label=kind.replace("_", " ")
+                )
+        means = [cell.difference.mean for cell in own if cell.difference]
+        axes.plot(means, range(len(own)), "o", color="black", ms=4, label="mean")
+        axes.set_yticks(range(len(own)), [textwrap.fill(cell.title, 24) for cell in own])
+        axes.set_ylim(len(own) - 0.5, -0.5)
+        yield _finished(axes, "Paired differences with 95% intervals. One that crosses 0 may be noise.")
 
 
 def _validation_curve(run: Run) -> list[float]:
@@ -85,7 +111,7 @@ def _learning_curves(picks: dict[str, list[Pick]], colours: Colours) -> Plot:
         for i, pick in enumerate(own):
             steps, scores = [record["step"] for record in pick.run.records], _validation_curve(pick.run)
             axes.plot(
-                steps, scores, color=colours[algorithm], lw=1, alpha=0.7, label=None if i else algorithm
+                steps, scores, color=colours[algorithm], lw=1, alpha=0.7, label=None if i else f" {algorithm}"
             )
             step = pick.record["step"]
             axes.plot(step, scores[steps.index(step)], "o", color=colours[algorithm], ms=4)
@@ -98,7 +124,7 @@ def _group_accuracies(
     means: dict[str, dict[str, float]] = {algorithm: {} for algorithm in picks}
     for cell in cells:
         if cell.test_env:
-            means[cell.algorithm][cell.test_env] = cell.mean
+            means[cell.title][cell.test_env] = cell.mean
     for algorithm, own in picks.items():
         scores = (item for pick in own for item in pick.record.get("test_group_accs", {}).items())
         for name, items in grouped(scores, lambda item: str(item[0])).items():
@@ -112,7 +138,7 @@ def _group_accuracies(
     for i, (algorithm, own_means) in enumerate(means.items()):
         widths = [own_means.get(name, np.nan) for name in shown]
         places = np.arange(len(shown)) - 0.4 + (i + 0.5) * height
-        axes.barh(places, widths, height, color=colours[algorithm], label=algorithm)
+        axes.barh(places, widths, height, color=colours[algorithm], label=f" {algorithm}")
     axes.set_yticks(range(len(shown)), shown)
     axes.invert_yaxis()
     hardest_of = f"The {len(shown)} hardest of {len(names)} groups"
@@ -131,7 +157,7 @@ def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
         best = [(values.index(r.hparams["rho"]), np.nanmax([-np.inf, *_validation_curve(r)])) for r in own]
         means = sorted((x, np.mean([y for _, y in same])) for x, same in grouped(best, itemgetter(0)).items())
         axes.plot(*zip(*best, strict=True), ".", color=colours[algorithm], alpha=0.35)
-        axes.plot(*zip(*means, strict=True), "o-", color=colours[algorithm], label=algorithm)
+        axes.plot(*zip(*means, strict=True), "o-", color=colours[algorithm], label=f" {algorithm}")
     axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
     yield _finished(axes, "A dot per run, whatever its other settings, and their mean. Validation data only.")
 

@@ -11,7 +11,7 @@ from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.records.scores import selected_record, validation_score
 from asgdro_plugin.reporting.datasets import by_data, grouping_of
 from asgdro_plugin.reporting.leaderboard.layout import replicates_of
-from asgdro_plugin.reporting.runs import Run, grouped, load_runs
+from asgdro_plugin.reporting.runs import ON_VALIDATION, Run, grouped, load_runs
 from asgdro_plugin.seeding import replicate_number
 
 
@@ -37,7 +37,7 @@ def choose_entries(roots: Sequence[Path], algorithm: str | None) -> Entries:
             entries.left_out.append(f"{run.folder.path}: {reason}")
         else:
             eligible.append(run)
-    by_algorithm = grouped(eligible, lambda run: str(run.args["algorithm"]))
+    by_algorithm = grouped(eligible, lambda run: str(run.args.get("variant") or run.args["algorithm"]))
     if not by_algorithm:
         reasons = " ".join(entries.left_out[:3])
         raise UserError(f"No run can be submitted. {reasons} Train on a data set that has a leaderboard.")
@@ -64,6 +64,8 @@ def _why_ineligible(run: Run) -> str | None:
     recipe = RECIPES.get(run.args["dataset"])
     if recipe is None or not recipe.replicates:
         return f"{run.args['dataset']} has no WILDS leaderboard."
+    if ON_VALIDATION in run.marks:
+        return "it trained on validation data, which the leaderboard forbids."
     if _replicate(run) not in replicates_of(recipe):
         return f"it is {_replicate(run)}, and the scorer reads seeds 0 to {recipe.replicates - 1} only."
     if not run.folder.predictions.exists():
