@@ -16,3 +16,6 @@ class Inferring(Settings):
         None, "The twins' learning rate", is_tuned=False, only_if=_INFERRING
     )
     xrm_steps: PositiveInt | None = option(None, "Their steps", is_tuned=False, only_if=_INFERRING)
+    xrm_image_size: PositiveInt | None = option(
+        None, "The side of the images that they see", is_tuned=False, only_if=_INFERRING
+    )
