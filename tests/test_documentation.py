@@ -97,6 +97,12 @@ def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
     )
 
 
+def test_the_variants_in_the_manual(asgdro, tmp_path):
+    (tmp_path / "a.toml").write_text(*blocks(ROOT / "docs" / "comparisons.md", "toml"))
+    printed = asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
+    assert ("8 jobs" in printed, "10 fresh trials" in printed) == (True, True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', page.read_text())

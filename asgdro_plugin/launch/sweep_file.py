@@ -119,14 +119,17 @@ def _narrowed(layered: list[Values], flags: Mapping[str, Any], file: Path | None
 
 
 def _chosen_variants(layered: list[Values], wanted: Sequence[str], file: Path | None) -> list[Values]:
-    """``--algorithms`` chooses among the file's algorithms and variants, by either name."""
+    """``--algorithms`` chooses among the file's algorithms and variants, by a row's name if there is one."""
     experiments = [_validated({"datasets": [""]} | values, file) for values in layered]
     known = dict.fromkeys(n for each in experiments for row in each.rows() for n in row[:2] if n)
     names = {match_name(f"algorithm or variant of {file}", name, known) for name in wanted}
+    rows = {name or algorithm for each in experiments for name, algorithm, _ in each.rows()}
     chosen = []
     for values, experiment in zip(layered, experiments, strict=True):
         variants = [
-            v.model_dump(exclude_unset=True) for v in experiment.variant if {v.name, v.algorithm} & names
+            v.model_dump(exclude_unset=True)
+            for v in experiment.variant
+            if v.name.strip() in names or v.algorithm in names - rows
         ]
         plain = [algorithm for name, algorithm, _ in experiment.rows() if name is None and algorithm in names]
         values = {key: value for key, value in values.items() if key != "algorithms"}

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 from asgdro_plugin.training.state import RunState
-from tests.support import assert_same_run, read_records
+from tests.support import assert_same_run, read_records, write_pictures
 
 
 def shortcut_table():
@@ -122,6 +123,13 @@ def test_it_resumes_on_the_groups_that_it_found(asgdro, train, tmp_path, monkeyp
     monkeypatch.delattr("asgdro_plugin.training.inference.Twins")
     command("run")
     assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_large_images_are_also_tried_small(asgdro, tmp_path):
+    hparams = {"backbone": "small_cnn", "image_size": 128, "infer_groups": True, "batch_size": 4}
+    flags = ["--dataset", write_pictures(tmp_path), "--steps", 2, "--hparams"]
+    printed = asgdro("train", *flags, json.dumps(hparams), "--output_dir", tmp_path / "run").err
+    assert re.findall(r"Twins(.*) flipped", printed) == ["", " at 32 px"]
 
 
 def test_on_wilds_its_own_evaluator_scores(asgdro, wilds_data, tmp_path):
