@@ -56,6 +56,8 @@ class Options(Columns):
     n_hparams: int | None = None
     """Draws up to this number; draw 0 is the defaults. Without it 20, or 1 with a grid."""
     n_hparams_from: int | None = None
+    prune: bool = False
+    """Stop unpromising draws early, on validation data."""
     single_test_envs: bool = False
     """Hold out one domain at a time, not pairs as well. Only leave-one-out selection needs pairs."""
     test_envs: tuple[int, ...] | None = None

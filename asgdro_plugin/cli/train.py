@@ -13,9 +13,11 @@ def main(job: Job) -> None:
 
     from asgdro_plugin.training.loop import train
 
-    best = selected_record(train(checked))
+    best = selected_record(records := train(checked))
     if not is_leading_process():
         return
+    if records[-1].get("pruned"):
+        print(f"Pruned after step {records[-1]['step']}.")
     print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}:")
     metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
     keys = sorted(k for k in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", k))

@@ -51,12 +51,16 @@ class Task:
 
 class Source(Protocol):
     def load(self, rows: Rows) -> Inputs:
-        """One batch of model inputs. Any randomness comes from torch's global generator."""
+        """One batch of model inputs. Any randomness comes from torch's global generator.
+
+        A source with none may say so by ``is_random = False``, which spares seeding it.
+        """
 
 
 @dataclass(frozen=True)
 class TensorSource:
     inputs: Tensor
+    is_random = False
 
     def load(self, rows: Rows) -> Tensor:
         return self.inputs[rows]
@@ -152,6 +156,11 @@ class GroupedData:
     warnings: Sequence[str] = ()
     set_aside: Split | None = None
     """Validation examples that an algorithm has taken to fit on. They are in no scored split."""
+
+    @property
+    def validation_names(self) -> list[str]:
+        """The splits that selection reads."""
+        return [key.removesuffix("_acc") for key in self.selection_keys] if self.environments else ["val"]
 
 
 def in_batches(rows: Rows, most: int) -> list[Rows]:

@@ -1,8 +1,8 @@
 """Loading batches, in this process or in workers, with the same result either way."""
 
 import signal
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,18 +40,27 @@ class InOrder:
         return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, self.size))
 
 
-@dataclass
-class _Batches(Dataset[Batch | UserError]):
-    split: Split
-    positions_of: Callable[[int], Rows]
+class Order(NamedTuple):
+    """Which batch to load: its split, its number there, and the seed of the pass."""
+
+    split: str
+    number: int
     seed: int
 
-    def __getitem__(self, number: int) -> Batch | UserError:
+
+@dataclass
+class _Batches(Dataset[Batch | UserError]):
+    splits: Mapping[str, tuple[Split, Callable[[int], Rows]]]
+
+    def __getitem__(self, order: Order) -> Batch | UserError:
+        split, positions_of = self.splits[order.split]
         try:
-            positions = self.positions_of(number)
-            with seeded(seed_hash(self.seed, number)):
-                inputs = self.split.source.load(self.split.rows[positions])
-            batch = Batch(inputs, self.split.targets[positions], self.split.groups[positions])
+            positions = positions_of(order.number)
+            is_random = getattr(split.source, "is_random", True)
+            with seeded(seed_hash(order.seed, order.number)) if is_random else nullcontext():
+                inputs = split.source.load(split.rows[positions])
+            chosen = torch.as_tensor(positions, dtype=torch.long)
+            batch = Batch(inputs, split.targets.index_select(0, chosen), split.groups.index_select(0, chosen))
             if get_worker_info():
                 _share(batch)
         except UserError as error:
@@ -97,6 +106,57 @@ def worker_count(split: Split, device: torch.device, chosen: int | None) -> int:
     return min(MAX_DEFAULT_WORKERS, own_cores() - 1)
 
 
+class Loader:
+    """Batches of several splits, from workers that start once and live until ``close``."""
+
+    def __init__(
+        self,
+        splits: Mapping[str, tuple[Split, Callable[[int], Rows]]],
+        workers: int | None,
+        device: torch.device,
+    ) -> None:
+        """Each split comes with the function that gives a numbered batch's positions in it."""
+        self._batches, self._device, self._orders = _Batches(splits), device, _Orders()
+        count = min(worker_count(split, device, workers) for split, _ in splits.values())
+        self._loader = (
+            None
+            if not count
+            else DataLoader(
+                self._batches,
+                batch_size=None,
+                sampler=self._orders,
+                num_workers=count,
+                collate_fn=_unchanged,
+                worker_init_fn=_ignore_stop_signals,
+                pin_memory=device.type == "cuda",
+                generator=torch.Generator(),  # Otherwise starting a loader draws from the model's stream.
+                persistent_workers=True,
+            )
+        )
+
+    def load(self, orders: Iterable[Order]) -> Iterator[Batch]:
+        """With inputs and targets on the device, and groups on the CPU."""
+        self._orders.next = orders
+        for batch in map(self._batches.__getitem__, orders) if self._loader is None else self._loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield Batch(
+                to_device(batch.inputs, self._device), to_device(batch.targets, self._device), batch.groups
+            )
+
+    def close(self) -> None:
+        """A traceback would keep the workers alive."""
+        if (running := getattr(self._loader, "_iterator", None)) is not None:
+            running._shutdown_workers()
+
+
+class _Orders:
+    next: Iterable[Order] = ()
+
+    def __iter__(self) -> Iterator[Order]:
+        return iter(self.next)
+
+
 def load_batches(
     split: Split,
     positions_of: Callable[[int], Rows],
@@ -106,26 +166,9 @@ def load_batches(
     workers: int | None,
     device: torch.device,
 ) -> Generator[Batch, None, None]:
-    """The numbered batches, with inputs and targets on the device and groups on the CPU."""
-    loader = DataLoader(
-        _Batches(split, positions_of, seed),
-        batch_size=None,
-        sampler=numbers,
-        num_workers=min(len(numbers), worker_count(split, device, workers)),
-        collate_fn=_unchanged,
-        worker_init_fn=_ignore_stop_signals,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),  # Otherwise starting a loader draws from the model's stream.
-    )
-    batches = iter(loader)
-    try:
-        for batch in batches:
-            if isinstance(batch, UserError):
-                raise batch
-            yield Batch(to_device(batch.inputs, device), to_device(batch.targets, device), batch.groups)
-    finally:
-        if hasattr(batches, "_shutdown_workers"):  # A traceback would keep them alive.
-            batches._shutdown_workers()
+    """One pass over the numbered batches of one split."""
+    with closing(Loader({"": (split, positions_of)}, workers, device)) as loader:
+        yield from loader.load(Order("", number, seed) for number in numbers)
 
 
 def _ignore_stop_signals(worker: int) -> None:

@@ -49,6 +49,7 @@ class Experiment(Searching):
     variant: list[Variant] = []
     n_trials: PositiveInt | None = None
     n_fresh_trials: NonNegativeInt = 0
+    prune: bool = False
     n_hparams_from: NonNegativeInt = 0
     single_test_envs: bool = False
     test_envs: Annotated[list[int], _OneOrMany] | None = None

@@ -24,9 +24,10 @@ from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import dataset_of
+from asgdro_plugin.training.plan import dataset_of, plan
 
 SECONDS_BETWEEN_LOOKS = 0.5
+HUB_MODULES = ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"]
 
 
 def run_locally(jobs: Sequence[Job], slots: Sequence[Slot], on_end: Callable[[Job, Ending], None]) -> None:
@@ -62,9 +63,19 @@ def _context(jobs: Sequence[Job]) -> Any:
     modules = [__name__, "asgdro_plugin.training.loop", "torch._dynamo", "timm"]  # Optimisers import dynamo.
     modules += [loader.partition(":")[0] for loader in loaders if isinstance(loader, str)]
     modules += [ALGORITHMS.find(name).heavy_module for name in {job.algorithm for job in jobs}]
+    modules += HUB_MODULES * any(
+        map(_loads_from_transformers, {(j.dataset, j.algorithm): j for j in jobs}.values())
+    )
+    modules += ["optuna"] * any(job.prune for job in jobs)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(modules)
     return context
+
+
+def _loads_from_transformers(job: Job) -> bool:
+    """A timm model has a plain name."""
+    backbone = plan(job).hparams.get("backbone") or ""
+    return "/" in backbone and not backbone.startswith("timm/")
 
 
 class _Running:

@@ -117,10 +117,15 @@ class _Row:
         ]
 
     def search(self, test_envs: tuple[int, ...]) -> Iterator[Job]:
+        job = replace(self.job, test_envs=test_envs)
+        if self.settings.prune:  # Each row has its own rivals, and so the same budget as any other.
+            usual = replace(job, hparams=json.dumps(self._overrides(self._points[0][0])))
+            job = replace(job, prune=self.history.stem(usual, plan(usual, self.dataset)))
         for point, draws in self._points:
-            yield from self._jobs(
-                replace(self.job, test_envs=test_envs), point, self.settings.trials(), draws
-            )
+            yield from self._jobs(job, point, self.settings.trials(), draws)
+
+    def _overrides(self, point: dict[str, Any]) -> dict[str, Any]:
+        return checked_overrides(self.settings.hparams | point, self.algorithm, self.dataset)
 
     def fresh_trials(self, searched: Sequence[Job]) -> Iterator[Job]:
         if winner := winner_among(searched):
@@ -136,7 +141,7 @@ class _Row:
     def _jobs(
         self, job: Job, point: dict[str, Any], trials: Sequence[int], draws: Sequence[int]
     ) -> Iterator[Job]:
-        overrides = checked_overrides(self.settings.hparams | point, self.algorithm, self.dataset)
+        overrides = self._overrides(point)
         template = replace(job, hparams=json.dumps(overrides, sort_keys=True) if overrides else None)
         checked = plan(template, self.dataset)
         has_switch = any(

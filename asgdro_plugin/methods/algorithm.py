@@ -29,6 +29,7 @@ class Algorithm(Stepping, Sampling, Pacing):
     defaults_version: Literal[1, 2] = option(
         1, "The release of the defaults that the run takes", is_tuned=False
     )
+    score_selection_only: bool = option(False, "Scores the other splits only once, for the selected model")
 
     defaults: ClassVar[Space] = {}
     """Other defaults and draws for inherited hyperparameters."""
@@ -100,6 +101,10 @@ class Algorithm(Stepping, Sampling, Pacing):
     def schedule(self, usual: Schedule) -> Schedule:
         """The run's length and evaluations, given those that the user and the data set ask for."""
         return usual
+
+    def first_judged(self, schedule: Schedule) -> int:
+        """The step from which all its settings act. Pruning never judges a run before it."""
+        return max(schedule.first_scored, self.warmup_steps)
 
     def data_for(self, data: GroupedData, seed: int) -> GroupedData:
         """The splits that it trains on and is scored on."""

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 BATCH_SIZE = 32
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
+MOST_BYTES_IN_MEMORY = 2**26
 MASK = "attention_mask"
 
 
@@ -58,12 +59,14 @@ class FeatureCache:
 class Features:
     """A source of features. Any that the store lacks, even in mid-run, are computed when asked for."""
 
-    loads_in_process = True
+    loads_in_process, is_random = True, False
 
     def __init__(self, cache: FeatureCache, source: Source, rows: Rows) -> None:
+        if isinstance(source, ImageFiles) and cache.root:  # Each picture is needed once.
+            source = replace(source, kept=None)
         self._cache, self.source = cache, source
         self._keys: dict[int, bytes] = {}
-        self._store = None
+        self._store, self._in_memory, self._room = None, dict[int, bytes](), MOST_BYTES_IN_MEMORY
         (sample,) = self._encoded(source.load(rows[:1]))
         self._shape = (-1, *sample.shape[1:])  # An entry's first axis may count tokens.
         self._unit_bytes = (sample[0] if cache.by_token else sample).nbytes
@@ -145,9 +148,15 @@ class Features:
             outputs = self._cache.encode(to_device(inputs, self._cache.frozen.identity.device)).float().cpu()
         return list(outputs) if not self._cache.by_token else _unpadded(outputs, inputs[MASK])
 
+    def _stored(self, row: int) -> bytes | None:
+        content = self._store.get(self._keys[row]) if self._store else None
+        if content and len(content) <= self._room:
+            self._in_memory[row], self._room = content, self._room - len(content)
+        return content
+
     def load(self, rows: Rows) -> Tensor:
         """With a row for each token, they come end to end."""
-        stored = [self._store and self._store.get(self._keys[row]) for row in rows.tolist()]
+        stored = [self._in_memory.get(row) or self._stored(row) for row in rows.tolist()]
         if lacking := [place for place, content in enumerate(stored) if not content]:
             features = self._encoded(self.source.load(rows[lacking]))
             if self._store:
@@ -164,7 +173,7 @@ class Named:
 
     features: Features
     by_token: bool
-    loads_in_process = True
+    loads_in_process, is_random = True, False
 
     def load(self, rows: Rows) -> Inputs:
         found = self.features.load(rows)

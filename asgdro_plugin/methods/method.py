@@ -1,7 +1,9 @@
 """What runners and analyses ask of a model in training, and what all that train share: the one step."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from traceback import walk_tb
 from typing import Any
@@ -119,7 +121,12 @@ class Trained(Method):
             self.robust = ASGDRO(network, self._built_optimizer, len(self.weighted_groups) or 1, **options)
         except ValueError as error:
             raise UserError(str(error)) from error
-        self.group_weights = self.robust.weights
+        self.group_weights, self._perturbing = self.robust.weights, self.robust.options
+        self._starts_late = settings.first_perturbed(sys.maxsize) > 0
+        if self._starts_late and type(host) is not Host:
+            raise UserError(
+                "A host does not say how long its run is. Remove sharpness_start, or use `asgdro train`."
+            )
         if self.robust.options.follows_momentum:
             self.gradient_momentum = self.robust.momentum
 
@@ -165,6 +172,9 @@ class Trained(Method):
         """As ``asgdro_plugin.ASGDRO.step``, with the algorithm's settings."""
         if self.optimizer is self._built_optimizer and not self.optimizer.state:
             self._ready_optimizer()
+        if self._starts_late:
+            has_begun = self.step >= self.settings.first_perturbed(self.schedule.steps)
+            self.robust.options = self._perturbing if has_begun else replace(self._perturbing, rho=0.0)
         self.robust.scaler = self.scaler
         losses = in_precision(losses, self.settings.precision, self.device)
         try:

@@ -43,12 +43,16 @@ class Stepping(Optimizing, Loading):
     precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Of the training passes", known_as=["amp"])
     fast_paths: bool = option(True, "Shortcuts that change results by rounding alone")
 
-    usual_sampler: ClassVar[str] = "uniform"
-    """For fixed splits."""
+    usual_sampler: ClassVar[str | None] = "uniform"
+    """For fixed splits. None where it draws its own batches."""
 
     def weighted_groups(self, task: Task) -> Sequence[str]:
         """The groups that the step tells apart. With none, it takes the batch as one."""
         return ()
+
+    def first_perturbed(self, steps: int) -> int:
+        """In a run of that length."""
+        return 0
 
     def step_options(self, task: Task) -> dict[str, Any]:
         """Keyword arguments for ``asgdro_plugin.ASGDRO``."""
@@ -62,9 +66,17 @@ class Perturbing(Stepping):
         "shared", "Where its direction comes from", is_tuned=False
     )
     ascent_fraction: float = option(1.0, "Each group's share in the ascent", gt=0, le=1, is_tuned=False)
+    sharpness_start: float = option(
+        0.0, "The share of the run that passes unperturbed", ge=0, lt=1, is_tuned=False
+    )
+
+    def first_perturbed(self, steps: int) -> int:
+        return int(self.sharpness_start * steps)
 
     def step_options(self, task: Task) -> dict[str, Any]:
-        return super().step_options(task) | self.model_dump(include=Perturbing.names() - Stepping.names())
+        return super().step_options(task) | self.model_dump(
+            include=Perturbing.names() - Stepping.names() - {"sharpness_start"}
+        )
 
     @model_validator(mode="after")
     def _check_there_is_an_ascent_to_cut(self) -> "Perturbing":

@@ -21,9 +21,9 @@ def selected_record(records: Sequence[Record]) -> Record:
     return max(records, key=validation_score)
 
 
-def search_rank(records: Sequence[Record], folder: Path) -> tuple[float, str]:
+def search_rank(records: Sequence[Record], folder: Path) -> tuple[bool, float, str]:
     """Highest for the winner of a search. Launches and reports must break ties alike."""
-    return validation_score(selected_record(records)), folder.name
+    return not records[-1].get("pruned"), validation_score(selected_record(records)), folder.name
 
 
 def display_scale(metric: str) -> int:

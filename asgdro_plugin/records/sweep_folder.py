@@ -1,9 +1,11 @@
 """A folder that holds runs: finding them, and the launcher's own files beside them."""
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.files import write_text
@@ -20,6 +22,7 @@ from asgdro_plugin.records.run_folder import (
 )
 
 JOB_LIST, SLURM_LOGS, DEFAULTS = ".jobs", ".slurm", ".defaults_version"
+PRUNING = ".pruning"
 DEFAULTS_VERSION = 2
 
 
@@ -64,6 +67,19 @@ def note_jobs(root: Path, folders: Sequence[Path]) -> None:
     with suppress(UserError):  # Another launcher may be writing the same list.
         write_text(root / DEFAULTS, f"{defaults_version_of(root)}\n")
         write_text(root / JOB_LIST, "".join(f"{folder.name}\n" for folder in folders))
+
+
+def exchange_curves(run: Path, cohort: str, curve: Any) -> list[Any]:
+    """Publish a run's scores for pruning, and get its rivals'. One that was deleted is no rival."""
+    folder = run.parent / PRUNING / cohort
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / run.name, json.dumps(curve))
+    curves = []
+    for file in sorted(folder.glob("[!.]*")):
+        if file.name != run.name and (run.parent / file.name).is_dir():
+            with suppress(OSError, ValueError):  # Without it, a judgement is only milder.
+                curves.append(json.loads(file.read_bytes()))
+    return curves
 
 
 def jobs_listed(root: Path) -> list[str]:

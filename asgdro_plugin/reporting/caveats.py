@@ -66,8 +66,19 @@ def _takes(run: Run, name: str) -> bool:
     return name in (run.algorithm or Network).names()
 
 
+def pruning(table: Sequence[Run]) -> Iterator[str]:
+    if any(run.args.get("prune") for run in table):
+        rows = grouped((run for run in table if not run.args.get("fresh_trial")), lambda run: run.title)
+        counts = (
+            f"{title} {sum(run.is_pruned for run in row)} of {len(row)}"
+            for title, row in sorted(rows.items())
+        )
+        yield f"{table[0].dataset}: the search was pruned. Stopped early, and out of it: {', '.join(counts)}."
+
+
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     """Leave-one-out needs, beside each run that holds out one domain, those that hold out a second."""
+    runs = [run for run in runs if not run.why_only_validation_selects]
     for dataset, own in grouped(
         (run for run in runs if len(run.environments) > 2 and not run.args.get("fresh_trial")),
         lambda run: run.dataset,

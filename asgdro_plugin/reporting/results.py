@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.scores import display_scale
 from asgdro_plugin.records.sweep_folder import jobs_not_started
-from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, uneven_searches, unlike_rows
+from asgdro_plugin.reporting.caveats import caveats, pairs_lacking, pruning, uneven_searches, unlike_rows
 from asgdro_plugin.reporting.rows import pooled
 from asgdro_plugin.reporting.runs import STANDARD_METRICS, Run, grouped, load_runs
 from asgdro_plugin.reporting.selection import DOMAIN_RULES, Pick, select
@@ -130,14 +131,17 @@ def build_report(root: Path, selection: str | None = None, *, is_compared: bool 
     for names in sorted(experiments, key=lambda pair: (pair[0], rank[pair], pair[1])):
         runs, start = experiments[names], len(report.cells)
         if runs[0].environments:
-            for rule in (rule for rule in DOMAIN_RULES if selection in (None, rule)):
+            for rule in _rules_for(runs, selection):
                 report.cells += _domain_cells(rule, runs)
         elif selection in (None, "validation"):
             report.cells += _fixed_split_cells(runs)
         report.left_out |= _uncounted(runs, report.cells[start:], selection)
         report.notes += caveats(runs)
     for table in grouped(report.runs, lambda run: run.dataset).values():
-        report.notes += unlike_rows(table)
+        report.notes += [
+            *unlike_rows(table),
+            *pruning(table + [r for r in report.searches if r.dataset == table[0].dataset]),
+        ]
     report.notes += uneven_searches([*report.runs, *report.searches], counts_grids=is_compared)
     picks = (pick for cell in report.cells for pick in cell.picks)
     if blind := {pick.run.folder.path for pick in picks if not np.isfinite(pick.validation)}:
@@ -151,6 +155,16 @@ def build_report(root: Path, selection: str | None = None, *, is_compared: bool 
     return report
 
 
+def _rules_for(runs: Sequence[Run], selection: str | None) -> list[str]:
+    reason = next(filter(None, (run.why_only_validation_selects for run in runs)), None)
+    if reason and selection in DOMAIN_RULES.keys() - {"training_domain"}:
+        raise UserError(
+            f"{runs[0].title} on {runs[0].dataset} cannot be reported under {selection} selection: {reason}. "
+            "Use --selection training_domain."
+        )
+    return [rule for rule in (["training_domain"] if reason else DOMAIN_RULES) if selection in (None, rule)]
+
+
 def _uncounted(runs: Sequence[Run], cells: Sequence[Cell], selection: str | None) -> dict[Path, str]:
     """A run that lost its trial's selection was counted, and so was one that --selection passes over."""
     by_pairs = (pick.run for cell in cells if cell.selection == "leave_one_out" for pick in cell.picks)
@@ -158,7 +172,10 @@ def _uncounted(runs: Sequence[Run], cells: Sequence[Cell], selection: str | None
     for run in runs:
         held_out, path = run.args["test_envs"], run.folder.path
         if not run.environments:
-            if all(run.records[-1].get(f"test_{metric}") is None for metric in [*run.headline, "acc"]):
+            scores = (
+                record.get(f"test_{metric}") for record in run.records for metric in [*run.headline, "acc"]
+            )
+            if not run.is_pruned and all(score is None for score in scores):
                 reasons[path] = "has no labelled test examples"
         elif not held_out:
             reasons[path] = "holds out no domain, so it has no test score"

@@ -79,6 +79,18 @@ class Run:
         """None for DomainBed's own and for a plugin's, since a report loads neither."""
         return ALGORITHMS.built_in().get(self.args["algorithm"])
 
+    @property
+    def is_pruned(self) -> bool:
+        return bool(self.records[-1].get("pruned"))
+
+    @property
+    def why_only_validation_selects(self) -> str | None:
+        if self.args.get("prune") or self.is_pruned:
+            return "it was pruned on validation scores, which would bias that rule"
+        return (
+            "score_selection_only left out the scores that it reads" if _is_lazy(self.records[-1]) else None
+        )
+
     def worst_group_size(self, record: Record) -> int | None:
         """Of the test group that this record scores worst on, if the run counted it. WILDS does so itself."""
         accuracies = record.get("test_group_accs") or record.get("test_inferred_group_accs")
@@ -108,6 +120,8 @@ class Run:
     def environments(self) -> list[str]:
         """The domains' names, or none for a data set with fixed splits."""
         last = self.records[-1]
+        if _is_lazy(last):
+            return list(last.get("environments", ()))
         numbers = [str(i) for i in takewhile(lambda i: f"env{i}_out_acc" in last, count())]
         known = DATASETS.built_in().get(self.args["dataset"])
         names = last.get("environments") or (known and known.environments) or numbers
@@ -126,6 +140,11 @@ def load_runs(root: Path) -> tuple[list[Run], dict[Path, str]]:
     if not runs and not left_out:
         raise UserError(f"There are no runs under {root}. Give the --output_dir of a run or a sweep.")
     return runs, left_out
+
+
+def _is_lazy(record: Record) -> bool:
+    """DomainBed records any name that it is given, and obeys none of ours."""
+    return bool(record.get("hparams", {}).get("score_selection_only")) and "selection_keys" in record
 
 
 def _origin(folder: RunFolder) -> Origin:
@@ -157,6 +176,8 @@ def _why_unreadable(folder: RunFolder, attempts: list[list[Record]]) -> str | No
         return f"does not record its {min(missing)}"
     if args.get("val_envs"):
         return "was made with OoD-Bench's --val_envs, a rule that only that fork's collect_results applies"
+    if _is_lazy(attempts[-1][-1]):
+        return None
     domains = [f"env{i}_out_acc" for i in takewhile(lambda i: f"env{i}_out_acc" in attempts[-1][-1], count())]
     needed = [*domains, *(f"env{i}_in_acc" for i in args["test_envs"])] if domains else ["selection_keys"]
     lacking = next((key for record in attempts[-1] for key in needed if key not in record), None)

@@ -85,7 +85,7 @@ RULES = {**DOMAIN_RULES, "validation": _validation}
 
 def select(rule: str, runs: Sequence[Run], test_env: int = -1) -> Pick | None:
     """The best record of one trial. Ties go to the earliest step, and to the highest ``hparams_seed``."""
-    by_setting = grouped(runs, lambda run: run.identity.setting)
+    by_setting = grouped((run for run in runs if not run.is_pruned), lambda run: run.identity.setting)
     settings = sorted(by_setting, reverse=True)
     picks = (pick for setting in settings for pick in RULES[rule](by_setting[setting], test_env))
     return max(picks, key=lambda p: -np.inf if np.isnan(p.validation) else p.validation, default=None)

@@ -84,7 +84,9 @@ def _add_samplers_and_sizes(table: Table, rows: Sequence[Sequence[Cell]]) -> Non
     sizes = [sorted({size for cell in row for size in cell.worst_group_sizes}) for row in rows]
     table.header.extend(["Sampler", *["Examples in worst group"] * any(sizes)])
     for line, row, own in zip(table.rows, rows, sizes, strict=True):
-        line.append(_any_of(p.run.hparams.get("sampler") or "unknown" for cell in row for p in cell.picks))
+        line.append(
+            _any_of(p.run.hparams.get("sampler", "unknown") or "its own" for cell in row for p in cell.picks)
+        )
         if any(sizes):
             line.append(" to ".join(f"{size:,}" for size in sorted({*own[:1], *own[-1:]})) or "unknown")
 

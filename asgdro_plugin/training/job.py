@@ -70,6 +70,8 @@ class Job(DataFlags):
     """The name of the run's row in a report. Without it, the algorithm's."""
     fresh_trial: bool = False
     """Repeats the winner of a search, so that a report counts this run and not the search's."""
+    prune: str | None = None
+    """Set by `sweep launch --prune`. Of the runs in one folder with this name, the unpromising stop early."""
     began_at: str | None = None
     """Set for you, where the first release began the run or its sweep: the path that your data had then."""
 
@@ -90,7 +92,7 @@ class Job(DataFlags):
             "variant": None,
             "fresh_trial": False,
         }
-        later |= {"began_at": self.began_at and self.dataset}
+        later |= {"prune": None, "began_at": self.began_at and self.dataset}
         return {name: value for name, value in args.items() if name not in later or value != later[name]}
 
     def flags_given(self) -> dict[str, Any]:

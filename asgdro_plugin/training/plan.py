@@ -68,7 +68,10 @@ class Plan:
             per_epoch = math.ceil(per_epoch)
             least = 0 if "epochs" in self.identity.overrides else math.ceil(dataset.min_steps / per_epoch)
             steps, frequency = max(epochs, least) * per_epoch, job.checkpoint_freq or 0
-        return self.algorithm.schedule(Schedule(job.steps or steps, per_epoch, frequency or None))
+        steps = job.steps or steps
+        # A model from before the perturbation would be reported under the wrong name.
+        usual = Schedule(steps, per_epoch, frequency or None, self.algorithm.first_perturbed(steps))
+        return self.algorithm.schedule(usual)
 
     def with_defaults_of(self, begun: Identity) -> "Plan":
         """A run keeps the defaults that it began with. What a user set, then or now, must still agree."""
@@ -102,7 +105,13 @@ def plan(job: Job, dataset: DatasetSpec | None = None) -> Plan:
     data_dir = job.data_dir and Path(job.data_dir).expanduser().absolute()
     job = replace(job, output_dir=Path(job.output_dir).expanduser(), data_dir=data_dir)
     job = replace(job, groupby=_groupby(job, dataset), fold=_fold(job, dataset))
-    return Plan(job, dataset, _hparams(job, dataset, algorithm))
+    checked = Plan(job, dataset, _hparams(job, dataset, algorithm))
+    if len(job.test_envs or ()) > 1 and (job.prune or checked.algorithm.score_selection_only):
+        raise UserError(
+            "Runs that hold out two domains serve leave-one-out selection, which needs all scores. "
+            f"Add --single_test_envs, or remove {'prune' if job.prune else 'score_selection_only'}."
+        )
+    return checked
 
 
 def dataset_of(job: Job) -> DatasetSpec:

@@ -1,5 +1,6 @@
 """Moving through an algorithm's stages, and finding the way back to one on a resume."""
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Stages:
     def __post_init__(self) -> None:
         self.ends: list[dict[str, Any]] = []
         self.stages = iter(self.stages)  # It may be a list.
-        self._current = self._next()
+        self._current, self._start = self._next(), 0
 
     def at(self, step: int) -> Stage:
         while self._current and self._current.until <= step:
@@ -35,6 +36,10 @@ class Stages:
         if not self._current or self._current.until > self.steps:
             raise UserError(f"The stages do not end at step {self.steps}. End the last at schedule.steps.")
         return self._current
+
+    def start_of_last(self, step: int) -> int | None:
+        """The first step of the last stage, or None while an earlier one runs."""
+        return self._start if self.at(step).until >= self.steps else None
 
     def finish(self) -> None:
         """Run what follows the last step. It is saved with that step, so it is never run again."""
@@ -49,6 +54,7 @@ class Stages:
 
     def _advance(self) -> None:
         self.ends.append(deepcopy({"model": self.method.state_dict(), **self.method.training_state()}))
+        self._start = math.ceil(self._current.until) if self._current else self._start
         self._current = self._next()
 
     def _next(self) -> Stage | None:

@@ -1,6 +1,9 @@
 """All that a run carries from step to step, and how it reaches the run folder and comes back."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -69,6 +72,27 @@ class RunState:
     @property
     def is_recorded(self) -> bool:
         return bool(self.records) and self.records[-1]["step"] == self.step
+
+    @property
+    def is_pruned(self) -> bool:
+        return bool(self.records and self.records[-1].get("pruned"))
+
+    @contextmanager
+    def back_at(self, selected: Record) -> Iterator[dict[str, Tensor]]:
+        """The method has that record's weights meanwhile. Additions to it and its predictions are kept."""
+        if selected["step"] == self.step:
+            yield self.predictions
+            return
+        self.team.gather(None)  # The leader has written it by now.
+        model, latest = load_checkpoint(self.folder.selected_checkpoint), deepcopy(self.method.state_dict())
+        self.method.load_state_dict(model["model"])
+        try:
+            yield model["predictions"]
+        finally:
+            self.method.load_state_dict(latest)
+        if self.team.leads:
+            save_checkpoint(self.folder.selected_checkpoint, model | {"record": selected})
+            save_checkpoint(self.folder.predictions, predictions_of(model))
 
     def save(self) -> None:
         """The last checkpoint is the one commit point. The other files follow from it."""

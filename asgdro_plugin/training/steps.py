@@ -15,11 +15,13 @@ from asgdro_plugin.data.grouped import GroupedData, Rows
 from asgdro_plugin.data.loading import load_batches
 from asgdro_plugin.errors import Interrupted, UserError
 from asgdro_plugin.methods.schedule import Stage
-from asgdro_plugin.records.scores import shown, validation_score
+from asgdro_plugin.records.run_folder import Record
+from asgdro_plugin.records.scores import selected_record, shown, validation_score
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.seeding import seed_hash
-from asgdro_plugin.training.evaluation import evaluate
+from asgdro_plugin.training.evaluation import Evaluator
 from asgdro_plugin.training.interruption import StopRequest
+from asgdro_plugin.training.pruning import should_prune
 from asgdro_plugin.training.state import RunState, Tally
 
 log = logging.getLogger(__name__)
@@ -46,17 +48,18 @@ class _Share:
 class Steps:
     def __init__(self, state: RunState, data: GroupedData, seed: int, stop: StopRequest) -> None:
         self._state, self._data, self._seed, self._stop = state, data, seed, stop
-        self._saved_at = time.monotonic()
+        self._saved_at, self._evaluator = time.monotonic(), Evaluator(state.method, data, state.team)
+        self._is_lazy = state.plan.algorithm.score_selection_only
 
     def run(self) -> None:
         state, start, total = self._state, self._state.step + 1, self._state.schedule.steps
         title = f"{state.plan.job.algorithm} on {state.plan.job.dataset}"
         resumed = f", resuming at step {start}" if start else ""
         log.info("%s: %d steps on %s%s.", title, total, state.team.device, resumed)
-        with progress.task(title, total, done=start) as advance:
+        with closing(self._evaluator), progress.task(title, total, done=start) as advance:
             if start:
                 self._after_step(is_saved=True)  # It may have been stopped during an evaluation.
-            while state.step + 1 < total:
+            while state.step + 1 < total and not state.is_pruned:
                 self._run_stage(state.stages.at(state.step + 1), advance)
 
     def _run_stage(self, stage: Stage, advance: Callable[[int], None]) -> None:
@@ -75,6 +78,8 @@ class Steps:
                     state.stages.finish()
                 self._after_step()
                 advance(1)
+                if state.is_pruned:
+                    return
 
     def _after_step(self, *, is_saved: bool = False) -> None:
         state = self._state
@@ -102,7 +107,8 @@ class Steps:
     def _record(self) -> None:
         state, data = self._state, self._data
         seed = seed_hash(self._seed, "eval", state.step)
-        metrics, state.predictions = evaluate(state.method, data, state.team, seed, self._heed_stop_request)
+        names = data.validation_names if self._is_lazy else data.evaluation
+        metrics, state.predictions = self._evaluator(names, seed, self._heed_stop_request)
         record: dict[str, Any] = {
             "step": state.step,
             "epoch": state.schedule.epoch_at(state.step),
@@ -125,5 +131,28 @@ class Steps:
         loss = "none" if record["loss"] is None else f"{record['loss']:.4f}"
         score = shown(data.selection_keys[0], validation_score(record))
         log.info("Step %d: loss %s, validation %s", state.step, loss, score)
-        state.records.append(record)
-        state.tally = Tally()
+        records = [*state.records, record]
+        if state.step + 1 < state.schedule.steps:
+            record |= {"pruned": True} if self._is_unpromising(records) else {}
+        elif self._is_lazy:
+            self._score_the_rest(selected_record(records))
+        state.records, state.tally = records, Tally()
+
+    def _is_unpromising(self, records: list[Record]) -> bool:
+        state = self._state
+        if not state.plan.job.prune or (last_stage := state.stages.start_of_last(state.step)) is None:
+            return False
+        start = max(state.plan.algorithm.first_judged(state.schedule), last_stage)
+        verdict = state.team.leads and should_prune(state.plan.job, records, start, state.schedule.steps)
+        if verdict := state.team.gather(verdict)[0]:
+            log.info("Pruned: other draws validate better at this point.")
+        return verdict
+
+    def _score_the_rest(self, selected: Record) -> None:
+        """With the seed of its own evaluation, so the figures are those that it would have had."""
+        state, seed = self._state, seed_hash(self._seed, "eval", selected["step"])
+        others = [name for name in self._data.evaluation if name not in self._data.validation_names]
+        with state.back_at(selected) as predictions:
+            metrics, more = self._evaluator(others, seed)
+            selected |= metrics
+            predictions |= more

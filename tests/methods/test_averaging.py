@@ -7,7 +7,7 @@ from torch import nn
 
 from asgdro_plugin import load_run
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.training.evaluation import evaluate
+from asgdro_plugin.training.evaluation import Evaluator
 from asgdro_plugin.training.team import Team
 from tests.methods.test_speed import GROUPS, TASK, around, build
 from tests.support import load_data
@@ -80,7 +80,9 @@ def test_a_run_records_and_keeps_the_averaged_model(tmp_path):
     )
     assert (plain["loss"] == averaged["loss"], plain["val_acc"] == averaged["val_acc"]) == (True, False)
     method = load_run(tmp_path / "True", "last").method
-    metrics, _ = evaluate(method, load_data("ColoredDigits"), Team(torch.device("cpu")), seed=0)
+    metrics, _ = Evaluator(method, load_data("ColoredDigits"), Team(torch.device("cpu")))(
+        ["val", "test"], seed=0
+    )
     assert metrics.items() <= averaged.items()
 
 

@@ -83,9 +83,11 @@ def test_a_signal_during_an_evaluation(asgdro, tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     printed = asgdro(*QUICK, tmp_path / "whole").err
     assert printed.index("Evaluating: 64/797") < printed.index("Step 0")
-    evaluate = steps.evaluate
+    evaluate = steps.Evaluator.__call__
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "evaluate", lambda *a: signal.raise_signal(signal.SIGTERM) or evaluate(*a))
+        patch.setattr(
+            steps.Evaluator, "__call__", lambda *a: signal.raise_signal(signal.SIGTERM) or evaluate(*a)
+        )
         asgdro(*QUICK, tmp_path / "broken", status=143)
     assert read_records(tmp_path / "broken") == []
     asgdro(*QUICK, tmp_path / "broken")

@@ -9,7 +9,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records import files
 from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.training.evaluation import evaluate
+from asgdro_plugin.training.evaluation import Evaluator
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.loop import train
 from asgdro_plugin.training.plan import plan
@@ -39,7 +39,9 @@ def test_the_selected_checkpoint_gives_its_record(tmp_path):
     saved = torch.load(tmp_path / "selected.pt", weights_only=True)
     method = ALGORITHMS.find(saved["args"]["algorithm"]).of(saved["hparams"]).build(Task(**saved["task"]))
     method.load_state_dict(saved["model"], strict=True)
-    metrics, _ = evaluate(method, load_data("ColoredDigits"), Team(torch.device("cpu")), seed=0)
+    metrics, _ = Evaluator(method, load_data("ColoredDigits"), Team(torch.device("cpu")))(
+        ["val", "test"], seed=0
+    )
     assert (saved["step"], method.current_group_weights.tolist()) == (best["step"], best["group_weights"])
     assert metrics.items() <= best.items()
 

@@ -74,7 +74,7 @@ class Encoded:
     numbers: Matrix
     places: Matrix
     categories: Mapping[str, Sequence[str]]
-    loads_in_process = True
+    loads_in_process, is_random = True, False
 
     def contents(self, rows: Rows) -> Iterator[bytes]:
         """Values as read, since the encoding depends on the trial. Formats round the last digits apart."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from asgdro_plugin import progress
 from asgdro_plugin.data.census import Census, some_of
@@ -26,6 +26,7 @@ from asgdro_plugin.data.inputs.decoding import (
     reading,
 )
 from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
+from asgdro_plugin.data.inputs.kept import Kept
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.data.inputs.locating import located
 from asgdro_plugin.errors import UserError
@@ -51,6 +52,7 @@ class ImageFiles:
     recipe: str = ""
     """Tells this preprocessing from any other."""
     is_random: bool = False
+    kept: Kept | None = None
 
     def picture(self, row: int) -> Image.Image:
         if self.opener is None:
@@ -61,7 +63,17 @@ class ImageFiles:
     def load(self, rows: Rows) -> "Tensor":
         import torch
 
-        return torch.stack([self.transform(self.picture(row)) for row in rows.tolist()])
+        if self.kept is None:
+            return torch.stack([self.transform(self.picture(row)) for row in rows.tolist()])
+        from asgdro_plugin.data.inputs.transforms import fixed_start_and_rest
+
+        start, rest = fixed_start_and_rest(self.transform)
+
+        def started(row: int) -> Image.Image:
+            return start(self.picture(row))
+
+        keys = ((row, self.is_random) for row in rows.tolist())
+        return torch.stack([rest(self.kept.get(key, partial(started, key[0]))) for key in keys])
 
 
 def _rate_for(backbone: str, pretrained: bool) -> float:
@@ -87,6 +99,9 @@ class Augmenting(Settings):
 
 class Images(InputKind, Augmenting):
     max_megapixels: PositiveFloat = option(200, "The limit on an image's size", affects_results=False)
+    image_cache_megabytes: NonNegativeFloat = option(
+        256, "The memory that keeps decoded images", affects_results=False
+    )
 
     column, flag = "path", "path_column"
     preprocessings = (None, ARRAYS, "own", "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
@@ -116,6 +131,8 @@ class Images(InputKind, Augmenting):
         plain = augmented = ImageFiles(
             examples, transform(augment=False), decoder, opener, f"{preprocessing} {size}"
         )
+        if self.image_cache_megabytes:
+            plain = augmented = replace(plain, kept=Kept(self.image_cache_megabytes))
         if self.data_augmentation and preprocessing in AUGMENTED:
             augmented = replace(plain, transform=transform(augment=True), is_random=True)
         return Sources(plain, augmented, (3, size, size), preprocessing)

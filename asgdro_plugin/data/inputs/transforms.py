@@ -1,8 +1,10 @@
 """Image preprocessing, by the name that a run's checkpoints record."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
@@ -28,6 +30,15 @@ def image_transform(name: str, size: int, *, augment: bool) -> Any:
         "unit": [resize, transforms.ToTensor()],  # Like the data sets that are held in memory.
     }
     return transforms.Compose(steps[name])
+
+
+def fixed_start_and_rest(transform: Any) -> tuple[Callable[[Image.Image], Image.Image], Any]:
+    """The start gives the same picture every time, mostly a smaller one, so that is the one to keep."""
+    steps = transform.transforms
+    cut = next(
+        i for i, step in enumerate(steps) if not isinstance(step, transforms.Resize | transforms.CenterCrop)
+    )
+    return transforms.Compose(steps[:cut]), transforms.Compose(steps[cut:])
 
 
 def _quarter_turn(image: Tensor) -> Tensor:

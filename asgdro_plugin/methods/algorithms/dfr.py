@@ -44,9 +44,8 @@ class DFR(Supervised):
 
         from asgdro_plugin.data.examples import joined
 
-        names = [key.removesuffix("_acc") for key in data.selection_keys] if data.environments else ["val"]
         evaluation, taken = dict(data.evaluation), []
-        for name in names:
+        for name in data.validation_names:
             split = evaluation[name]
             if data.every_group:  # Validation may have groups that training lacks.
                 split = replace(split, groups=torch.from_numpy(data.every_group()[0][split.rows]))

@@ -76,6 +76,10 @@ class AcrossEnvironments(Supervised):
                 log.warning(text, name, start, usual.steps)
         return super().schedule(usual)
 
+    def first_judged(self, schedule: Schedule) -> int:
+        starts = (self.start_of(name, schedule.steps) for name in self.penalties)
+        return max([super().first_judged(schedule), *starts])
+
     def has_begun(self, penalty: str, method: Classifier) -> bool:
         """The optimiser starts afresh with it, since its estimates do not suit the larger gradients."""
         start = self.start_of(penalty, method.schedule.steps)

@@ -28,7 +28,7 @@ class PDE(Supervised):
     pde_expansions: PositiveInt = hparam(16, "How often examples are then added")
     pde_examples: PositiveInt = hparam(one_of(10, 10, 50, 100), "How many each time")
 
-    is_for_hosts = False
+    is_for_hosts, usual_sampler = False, None
 
     def inert(self) -> set[str]:
         return super().inert() | {"sampler", "class_balanced", "n_groups_per_batch", "distinct_groups"}
@@ -37,6 +37,9 @@ class PDE(Supervised):
         if round(self.pde_warmup_share * usual.steps) in (0, usual.steps):
             log.warning("In %d steps, PDE's warm-up or its expansion never begins.", usual.steps)
         return super().schedule(usual)
+
+    def first_judged(self, schedule: Schedule) -> int:
+        return max(super().first_judged(schedule), round(self.pde_warmup_share * schedule.steps))
 
     def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
         """One stage, so that the optimiser keeps its momentum, which the method relies on."""

@@ -87,6 +87,9 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
             )
         return usual
 
+    def first_judged(self, schedule: Schedule) -> int:
+        return max(super().first_judged(schedule), self.weight_average_start * self.weight_average)
+
     def losses(self, method: Classifier, outputs: Tensor, targets: Tensor) -> Tensor:
         """One for each example."""
         return method.host.losses(outputs, targets)

@@ -148,7 +148,7 @@ def _group_accuracies(
 
 def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
     scored = (run for run in runs if run.title in colours and len(run.args["test_envs"]) <= 1)
-    tried = [run for run in scored if run.reads("rho")]
+    tried = [run for run in scored if run.reads("rho") and not run.is_pruned]
     if not tried:
         return
     axes = _axes("Sensitivity to rho", "rho", "best validation score")

@@ -64,6 +64,8 @@ def _why_ineligible(run: Run) -> str | None:
     recipe = RECIPES.get(run.args["dataset"])
     if recipe is None or not recipe.replicates:
         return f"{run.args['dataset']} has no WILDS leaderboard."
+    if run.is_pruned:
+        return "it was pruned."
     if ON_VALIDATION in run.marks:
         return "it trained on validation data, which the leaderboard forbids."
     if _replicate(run) not in replicates_of(recipe):

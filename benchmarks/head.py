@@ -1,0 +1,64 @@
+"""A step on a linear head over cached features, beside two bare passes and an AdamW step."""
+
+import time
+from statistics import median
+
+import torch
+import torch.nn.functional as F
+
+from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.methods.algorithms.supervised import ASGDRO
+from asgdro_plugin.methods.host import Host
+from asgdro_plugin.models.frozen import FEATURES, PartlyFrozen
+from asgdro_plugin.models.networks import Featurizer, with_head
+
+WIDTH, BATCH, CLASSES, GROUPS, STEPS, ROUNDS = 384, 64, 2, 4, 300, 15
+features, labels, groups = (
+    torch.randn(BATCH, WIDTH),
+    torch.arange(BATCH) % CLASSES,
+    torch.arange(BATCH) % GROUPS,
+)
+
+
+class OnFeatures(Host):
+    """The network of a frozen run. Its encoder is never called, since the features are cached."""
+
+    def network(self, task, settings):
+        frozen = PartlyFrozen(torch.nn.Identity(), "none", 0, None, None)
+        return with_head(Featurizer(frozen, WIDTH, settings), CLASSES, settings)
+
+
+def ours():
+    task = Task((WIDTH,), tuple("ab"), tuple("abcd"), (1,) * GROUPS)
+    method = ASGDRO(optimizer="adamw", trainable_blocks=0).build(task, OnFeatures())
+    return lambda: method.update({FEATURES: features}, labels, groups).loss.item()
+
+
+def bare():
+    head = torch.nn.Linear(WIDTH, CLASSES)
+    optimizer = torch.optim.AdamW(head.parameters())
+
+    def step():
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(head(features), labels)
+            loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def microseconds(step):
+    started = time.perf_counter()
+    for _ in range(STEPS):
+        step()
+    return (time.perf_counter() - started) / STEPS * 1e6
+
+
+if __name__ == "__main__":
+    steps = ours(), bare()
+    rounds = [list(map(microseconds, steps)) for _ in range(ROUNDS + 1)][1:]
+    ratios = [own / plain for own, plain in rounds]
+    print("Ours {:.0f} µs, bare {:.0f} µs".format(*map(median, zip(*rounds, strict=True))), end=": ")
+    print(f"{median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})")

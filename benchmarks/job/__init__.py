@@ -1,0 +1,1 @@
+"""The cost of a finished run and a finished sweep, beside DomainBed's scripts."""
