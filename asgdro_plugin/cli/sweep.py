@@ -94,7 +94,7 @@ class Options(Columns):
     """Accepted for DomainBed's sake, where it has no effect either."""
 
 
-def _expanded(options: Options) -> tuple[Expansion, History, dict[str, Any]]:
+def _expanded(options: Options, *, is_to_run: bool = True) -> tuple[Expansion, History, dict[str, Any]]:
     """The jobs, their folder's past, and the options for Slurm."""
     given = {name: v for name, v in asdict(options).items() if v is not None and v is not False}
     flags = {name: value for name, value in given.items() if name in Experiment.model_fields}
@@ -103,7 +103,8 @@ def _expanded(options: Options) -> tuple[Expansion, History, dict[str, Any]]:
     output_dir = options.output_dir or settings.output_dir
     if output_dir is None:
         raise UserError("The sweep has no folder. Give --output_dir.")
-    expansion = expand(settings.experiments, history := History(output_dir.expanduser()), options.max_jobs)
+    history = History(output_dir.expanduser())
+    expansion = expand(settings.experiments, history, options.max_jobs, is_to_run=is_to_run)
     for change in history.changes(expansion.jobs):
         log.warning("%s", change)
     return expansion, history, settings.slurm | parse_json(options.slurm, source="--slurm")
@@ -139,7 +140,7 @@ def launch(options: Options) -> int:
         expansion, history, _ = _expanded(options)
     if expansion.waiting:
         log.info(
-            "%d fresh trials wait for their search. A launch after it has ended runs them.", expansion.waiting
+            "%d fresh trials wait for their search. Launch again once it has a winner.", expansion.waiting
         )
     if not is_dry:
         note_jobs(history.root, [job.output_dir for job in expansion.jobs])
@@ -183,7 +184,7 @@ def _states(options: Options) -> dict[Path, control.State]:
     ):
         root = options.output_dir.expanduser()
         return control.states_of([*our_runs_in(root), *jobs_not_started(root)])
-    return control.states_of(job.output_dir for job in _expanded(options)[0].jobs)
+    return control.states_of(job.output_dir for job in _expanded(options, is_to_run=False)[0].jobs)
 
 
 def status(options: Options) -> None:

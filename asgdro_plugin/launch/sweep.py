@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -14,7 +14,7 @@ from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.launch.experiment import BY_NAME, Experiment
-from asgdro_plugin.launch.history import History, folder_name
+from asgdro_plugin.launch.history import History, folder_name, stem_of
 from asgdro_plugin.launch.ranges import Range
 from asgdro_plugin.launch.variants import check_against_stored
 from asgdro_plugin.launch.winners import winner_among
@@ -42,17 +42,21 @@ class Expansion:
         return bool(self.waiting) or any(job.fresh_trial for job in self.jobs)
 
 
-def expand(experiments: Sequence[Experiment], history: History, max_jobs: int = MAX_JOBS) -> Expansion:
+def expand(
+    experiments: Sequence[Experiment], history: History, max_jobs: int = MAX_JOBS, *, is_to_run: bool = True
+) -> Expansion:
     rows = [row for experiment in experiments for row in _rows(experiment, history)]
     _check_names(rows)
     if (count := sum(row.size() for row in rows)) > max_jobs:
         raise UserError(
             f"The sweep has {count:,} jobs, over the limit of {max_jobs:,}. Narrow it, or raise --max_jobs."
         )
-    jobs, waiting = dict[Path, Job](), 0
+    jobs, waiting, searches = dict[Path, Job](), 0, []
     for row in rows:
         for test_envs in row.settings.held_out(row.dataset):
             own = list(row.search(test_envs))
+            if row.job.variant and is_to_run:
+                searches.append((own, partial(row.wider_search, test_envs)))
             if row.settings.n_fresh_trials:
                 fresh = list(row.fresh_trials(own))
                 own, waiting = own + fresh, waiting + row.settings.n_fresh_trials - len(fresh)
@@ -61,7 +65,9 @@ def expand(experiments: Sequence[Experiment], history: History, max_jobs: int = 
                     raise UserError(
                         f"Two experiments run {job.dataset} from different data folders. Use two sweeps."
                     )
-    check_against_stored(list(jobs.values()), history)
+    listed = {stem_of(folder.name) for folder in jobs}
+    for own, wider in searches:
+        check_against_stored(own, wider, history, listed)
     return Expansion(sorted(jobs.values(), key=lambda job: job.trial_seed), waiting)
 
 
@@ -123,6 +129,10 @@ class _Row:
             job = replace(job, prune=self.history.stem(usual, plan(usual, self.dataset)))
         for point, draws in self._points:
             yield from self._jobs(job, point, self.settings.trials(), draws)
+
+    def wider_search(self, test_envs: tuple[int, ...], more: int) -> Iterator[Job]:
+        draws = {"n_hparams_from": 0, "n_hparams": self.settings.draws().stop + more}
+        return replace(self, settings=self.settings.model_copy(update=draws)).search(test_envs)
 
     def _overrides(self, point: dict[str, Any]) -> dict[str, Any]:
         return checked_overrides(self.settings.hparams | point, self.algorithm, self.dataset)
@@ -188,4 +198,7 @@ def _check_names(rows: Sequence[_Row]) -> None:
         name = job.algorithm if job.variant is None else job.variant
         twin = seen.setdefault((job.dataset, name.casefold()), job)
         if twin is not job and (job.variant or twin.variant):
-            raise UserError(f"Two variants or algorithms on {job.dataset} are named {name!r}. Rename one.")
+            raise UserError(
+                f"Two variants or algorithms on {job.dataset} are named {name!r}. Rename one. Every "
+                "experiment inherits a [[variant]], while an [[experiment.variant]] is for one alone."
+            )

@@ -1,8 +1,6 @@
 """Refusing a launch whose variants do not go with the runs that its folder holds."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.launch.history import History, stem_of
@@ -10,36 +8,41 @@ from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.job import Job
 
 
-def check_against_stored(jobs: Sequence[Job], history: History) -> None:
-    variants = [job for job in jobs if job.variant and not job.fresh_trial]
-    if not variants:
-        return
-    planned, stored = defaultdict(set), defaultdict(set)
-    for job in variants:
-        planned[_row(job.output_dir.name, job.variant, job.test_envs)].add(stem_of(job.output_dir.name))
-    runs = [run for run in history.stored if RunFolder(history.root / run.name).work()]
-    for name, _, identity in runs:
-        if identity.get("variant") and not identity.get("fresh_trial"):
-            stored[_row(name, identity["variant"], identity["test_envs"])].add(stem_of(name))
-    for row in planned.keys() & stored.keys():
-        # A wider search adds to the stored runs, and a narrower one picks among them.
-        if (gone := stored[row] - planned[row]) and planned[row] - stored[row]:
-            raise UserError(
-                f"The variant {row[1]!r} has been edited since {history.root / min(gone)}_* ran, so its "
-                "row would mix two experiments. Nothing was changed. Undo the edit, or give it a new name."
-            )
-    listed = {stem_of(job.output_dir.name) for job in jobs}
-    plain = {stem_of(run.name) for run in runs if not run.identity.get("variant")} - listed
-    for job in variants:
-        row = _row(job.output_dir.name, job.variant, job.test_envs)
-        if row not in stored and (stem := history.unnamed[stem_of(job.output_dir.name)]) in plain:
-            raise UserError(
-                f"{history.root} has {stem}_* from a sweep without variants. As the variant "
-                f"{job.variant!r} it would get other seeds, and be trained again. Nothing was changed. Use a "
-                f"new --output_dir, or keep those runs by listing {job.algorithm} under algorithms."
-            )
+def check_against_stored(
+    jobs: Sequence[Job], wider: Callable[[int], Iterable[Job]], history: History, listed: Collection[str]
+) -> None:
+    """For one variant's search on one test domain. ``wider`` gives it from draw 0, with so many more draws.
 
-
-def _row(folder: str, variant: Any, test_envs: Any) -> tuple[str, str, tuple[int, ...]]:
-    """A folder's name starts with its data's."""
-    return folder.partition("_v-")[0], variant, tuple(test_envs or ())
+    ``listed`` has the stems of all the launch's jobs.
+    """
+    first, stems = jobs[0], {stem_of(job.output_dir.name) for job in jobs}
+    data = first.output_dir.name.partition("_v-")[0]
+    runs = [
+        run
+        for run in history.stored
+        if run.name.startswith(f"{data}_") and tuple(run.identity.get("test_envs") or ()) == first.test_envs
+    ]
+    own = [
+        run
+        for run in runs
+        if run.identity.get("variant") == first.variant and not run.identity.get("fresh_trial")
+    ]
+    # A job that failed before its first evaluation may be corrected.
+    stored = {stem_of(run.name) for run in own if RunFolder(history.root / run.name).work()}
+    if (gone := stored - stems) and (
+        gone := gone - {stem_of(job.output_dir.name) for job in wider(len(gone))}
+    ):
+        raise UserError(
+            f"The variant {first.variant!r} has been edited since {history.root / min(gone)}_* ran, so its "
+            "row would mix two experiments. Nothing was changed. Undo the edit, or give it a new name."
+        )
+    plain = [run for run in runs if not run.identity.get("variant")]
+    unpaired = {
+        stem_of(run.name) for run in plain if run.identity.get("seed") or stem_of(run.name) not in listed
+    }
+    if not stored and (repeated := unpaired & {history.unnamed[stem] for stem in stems}):
+        raise UserError(
+            f"{history.root} has {min(repeated)}_* from a sweep without variants. As the variant "
+            f"{first.variant!r} it would get other seeds, and be trained again. Nothing was changed. Use a "
+            f"new --output_dir, or go on with those runs as plain {first.algorithm}, under algorithms."
+        )

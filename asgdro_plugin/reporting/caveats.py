@@ -26,6 +26,9 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
             f"{row}: its trials or test domains did not all try the same settings "
             f"({', '.join(names) or 'some jobs are missing'}), so its figures mix unlike runs."
         )
+    by_sweep = grouped(scored, lambda run: run.folder.path.parent).values()
+    if runs[0].args.get("variant") and (apart := [n for n in differences(list(by_sweep)) if n not in names]):
+        yield f"{row}: sweeps that differ in {', '.join(apart)} use this name, so their runs compete."
     varied = {name for there in places for name in differences([[run] for run in there])} - set(names)
     if unusual := [
         n for n in sorted(varied) if n in runs[0].identity.conditions or not traits_of(n).is_tuned
@@ -80,7 +83,7 @@ def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:
     """Leave-one-out needs, beside each run that holds out one domain, those that hold out a second."""
     runs = [run for run in runs if not run.why_only_validation_selects]
     for dataset, own in grouped(
-        (run for run in runs if len(run.environments) > 2 and not run.args.get("fresh_trial")),
+        (run for run in runs if len(run.environments) > 2),
         lambda run: run.dataset,
     ).items():
         names = own[0].environments

@@ -123,7 +123,7 @@ def build_report(root: Path, selection: str | None = None, *, is_compared: bool 
     placed = pooled(report.runs)
     report.runs, report.searches, report.notes = placed.runs, placed.searches, placed.notes
     report.left_out |= {
-        run.folder.path: "repeats a winner that a wider search replaced" for run in placed.outdated
+        run.folder.path: "repeats a winner that a later search replaced" for run in placed.outdated
     }
     order = {name: position for position, name in enumerate(ALGORITHMS.built_in())}
     experiments = grouped(report.runs, lambda run: (run.dataset, run.title))
@@ -142,7 +142,10 @@ def build_report(root: Path, selection: str | None = None, *, is_compared: bool 
             *unlike_rows(table),
             *pruning(table + [r for r in report.searches if r.dataset == table[0].dataset]),
         ]
-    report.notes += uneven_searches([*report.runs, *report.searches], counts_grids=is_compared)
+    report.notes += uneven_searches(
+        [*report.runs, *report.searches],
+        counts_grids=is_compared or any(run.args.get("variant") for run in report.runs),
+    )
     picks = (pick for cell in report.cells for pick in cell.picks)
     if blind := {pick.run.folder.path for pick in picks if not np.isfinite(pick.validation)}:
         report.notes.append(f"{len(blind)} run(s), such as {min(blind)}, had no validation score.")

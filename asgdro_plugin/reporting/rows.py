@@ -7,6 +7,7 @@ from typing import Any
 
 from asgdro_plugin.methods.flat_names import built_in_owners
 from asgdro_plugin.records.scores import search_rank
+from asgdro_plugin.records.sweep_folder import jobs_listed
 from asgdro_plugin.reporting.datasets import by_data, grouping_of
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.training.identity import GROUPING
@@ -22,7 +23,7 @@ class Pooled:
     searches: list[Run] = field(default_factory=list)
     """Those that chose the settings of fresh trials, and so are in no cell."""
     outdated: list[Run] = field(default_factory=list)
-    """Fresh trials of a winner that a wider search has replaced."""
+    """Fresh trials of a winner that a later search has replaced."""
     notes: list[str] = field(default_factory=list)
 
     def without_searches(self, row: Sequence[Run]) -> list[Run]:
@@ -31,7 +32,10 @@ class Pooled:
             fresh = [run for run in there if run.args.get("fresh_trial")]
             searched = [run for run in there if fresh and run not in fresh]
             if searched and len({run.identity.configuration for run in fresh}) > 1:
-                winner = max(searched, key=lambda run: search_rank(run.records, run.folder.path))
+                listed = [
+                    run for run in searched if run.folder.path.name in jobs_listed(run.folder.path.parent)
+                ]
+                winner = max(listed or searched, key=lambda run: search_rank(run.records, run.folder.path))
                 current = [
                     run for run in fresh if run.identity.configuration == winner.identity.configuration
                 ]

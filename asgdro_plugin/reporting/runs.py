@@ -85,6 +85,8 @@ class Run:
 
     @property
     def why_only_validation_selects(self) -> str | None:
+        if self.args.get("fresh_trial"):
+            return "its search was won on the training domains' validation data"
         if self.args.get("prune") or self.is_pruned:
             return "it was pruned on validation scores, which would bias that rule"
         return (

@@ -33,7 +33,6 @@ from asgdro_plugin.training.plan import Plan, plan
 log = logging.getLogger(__name__)
 LEAST_SIDE_TO_SHRINK = 128
 _KEPT_FOR_TWINS = {
-    "optimizer",
     "precision",
     "micro_batch",
     "defaults_version",
@@ -46,7 +45,7 @@ _KEPT_FOR_TWINS = _KEPT_FOR_TWINS.union(*(kind.names() for kind in KINDS)) - {"r
 def inferred(run: Plan, data: GroupedData, device: torch.device) -> dict[str, Tensor]:
     """Which examples are hard, in training and in each split that has no true groups.
 
-    Nothing that a search varies reaches the twins, so all runs of a trial are judged on the same groups.
+    Only the choice of model reaches the twins, so a trial's draws are judged on the same groups.
     """
     if data.task.is_regression:
         raise UserError("infer_groups splits each class, and this data set has none. Remove it.")
@@ -74,11 +73,9 @@ class _Finding(NamedTuple):
 
 def _by_twins(run: Plan, data: GroupedData, device: torch.device, image_size: int | None) -> _Finding:
     settings, usual = Inferring.of(run.hparams), _plan_of_twins(run, image_size)
-    names = [
-        n
-        for n in data.evaluation
-        if lacks_groups(data, n) or (n == "val" and settings.infer_validation_groups)
-    ]
+    # What trains on validation rows must not find true groups there either.
+    is_blind = settings.infer_validation_groups or run.algorithm.trains_on_validation
+    names = [name for name in data.evaluation if lacks_groups(data, name) or (name == "val" and is_blind)]
     if image_size or getattr(data.train.source, "is_random", False):
         data = usual.dataset.load(usual.request)
     erm = ERM.of(usual.hparams | ({"lr": settings.xrm_lr} if settings.xrm_lr else {}))

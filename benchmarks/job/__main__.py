@@ -26,6 +26,7 @@ RUNS = {
     "Ours, every score": ({}, [], True),
     "Ours, what selection reads": (LEAN, [], True),
     "Ours, sharpness_start 0.75": (LEAN | {"sharpness_start": 0.75}, [], False),
+    "Our ERM": (LEAN, ["--algorithm", "ERM"], None),
 }
 SWEEPS = {
     "Ours, what selection reads": (LEAN, [], True),

@@ -13,8 +13,8 @@ import tyro
 
 from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.training.devices import pick_device
-from benchmarks.step.contenders import DOMAINBED_DIR, OURS, THEIRS
-from benchmarks.step.measuring import prepare, seconds_of
+from benchmarks.step.contenders import DOMAINBED_DIR, FAST_PATHS, OURS, THEIRS
+from benchmarks.step.measuring import peak_megabytes, prepare, seconds_of
 from benchmarks.step.workloads import WORKLOADS
 
 SLOW_ON_A_CPU = ("compile", "bf16", "fp16")
@@ -26,6 +26,8 @@ RATIOS = [
     *((name, "erm") for name in ("exact", "per_group", "fraction", "momentum")),
     ("4000_groups", "4_groups"),
     *((name, "exact") for name in SLOW_ON_A_CPU),
+    *((f"no_{path}", "exact") for path in (*FAST_PATHS, "allocator")),
+    ("no_splits_batch_norm", "apart"),
 ]
 
 
@@ -35,7 +37,7 @@ class Options:
 
     workloads: tuple[str, ...] = tuple(WORKLOADS)
     contenders: tuple[str, ...] = ()
-    """Without it all of them, but on a CPU not compile, bf16 and fp16."""
+    """Without it all of them, but not those that lack a fast path, nor on a CPU compile, bf16 and fp16."""
     rounds: int | None = None
     device: str = "auto"
 
@@ -46,7 +48,7 @@ def contenders_for(workload: str, device: torch.device) -> list[str]:
     if not (DOMAINBED_DIR / "domainbed").is_dir():
         print(f"No DomainBed at {DOMAINBED_DIR}; set DOMAINBED_DIR to time its GroupDRO.", file=sys.stderr)
         left_out.add("domainbed_groupdro")
-    return [name for name in THEIRS | OURS if name not in left_out]
+    return [name for name in THEIRS | OURS if name not in left_out and not name.startswith(("no_", "apart"))]
 
 
 def run(title: str, names: list[str], rounds: int | None, device: torch.device) -> None:
@@ -60,11 +62,16 @@ def run(title: str, names: list[str], rounds: int | None, device: torch.device) 
             print(f"{title}: round {number + 1}", end="\r", file=sys.stderr, flush=True)
             for name in names[:: -1 if number % 2 else 1]:
                 times[name].append(process[name].submit(seconds_of, name, workload, device).result())
+        peaks = [each.submit(peak_megabytes).result() for each in (theirs, ours)]
 
     print(f"\n{title} on {device}, {len(times[names[0]])} rounds: median (least to most)")
     for name, (peak, _) in warm_ups.items():
         memory = f"{peak / 1e6:6.0f} MB" if device.type in ("cpu", "cuda") else ""
         print(f"  {name:32} {spread(times[name], 3):28} s {memory}")
+    if sorted(names) == ["exact", "no_allocator"]:  # Then each has a process to itself.
+        print(
+            "  The process's peak: {:.0f} MB without the allocator setting, {:.0f} MB with it".format(*peaks)
+        )
     for first, second in RATIOS:
         if {first, second} <= times.keys():
             ratios = [a / b for a, b in zip(times[first], times[second], strict=True)]

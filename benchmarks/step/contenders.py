@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 
 from asgdro_plugin.methods.allocator import keep_freed_memory
 from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.models.fast_paths import FastPaths
 from asgdro_plugin.models.networks import batch_norms
 from benchmarks.step.workloads import CLASSES, Workload
 
 Minibatches = list[tuple[Tensor, Tensor]]
 Step = Callable[[Minibatches], object]
 LR, RHO, ETA = 1e-5, 0.05, 0.01
+FAST_PATHS = ("channels_last", "fused", "folds", "one_pixel_convolutions")
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser()
 
 
@@ -140,12 +143,22 @@ def library_sam(workload: Workload, device: torch.device) -> Step:
 
 
 def ours(
-    workload: Workload, device: torch.device, algorithm: str = "ASGDRO", groups: int = 0, **options: Any
+    workload: Workload,
+    device: torch.device,
+    algorithm: str = "ASGDRO",
+    groups: int = 0,
+    without: str = "",
+    **options: Any,
 ) -> Step:
-    """With ``groups``, the batch is spread over that many, which are not domains."""
-    if device.type == "cpu":
+    """With ``groups``, the batch is spread over that many, which are not domains. ``without`` is a fast path."""
+    if device.type == "cpu" and without != "allocator":
         keep_freed_memory()
+    options = {"batch_norm": "joint", **options}
     method = _method(workload, algorithm, groups or workload.groups, not groups, **options).to(device)
+    if without == "fused":
+        method.optimizer.param_groups[0]["fused"] = False
+    elif without in vars(method._fast):
+        method._fast = replace(method._fast, **{without: getattr(FastPaths(), without)})
     if method.scaler:  # From its usual start it would skip the first steps.
         method.robust.scaler = torch.amp.GradScaler(device.type, init_scale=256)
 
@@ -166,6 +179,7 @@ THEIRS: dict[str, Builder] = {
     "domainbed_groupdro": domainbed_groupdro,
     "pytorch_optimizer": library_sam,
     "plain_asgdro": plain_asgdro,
+    "no_allocator": partial(ours, without="allocator"),
 }
 OURS: dict[str, Builder] = {
     "exact": ours,
@@ -175,6 +189,9 @@ OURS: dict[str, Builder] = {
     "per_group": partial(ours, perturbation="per_group"),
     "4_groups": partial(ours, groups=4),
     "4000_groups": partial(ours, groups=4000),
+    "apart": partial(ours, batch_norm="per_group"),
+    "no_splits_batch_norm": partial(ours, batch_norm="per_group", without="splits_batch_norm"),
+    **{f"no_{path}": partial(ours, without=path) for path in FAST_PATHS},
     "compile": partial(ours, compile=True),
     "bf16": partial(ours, precision="bf16"),
     "fp16": partial(ours, precision="fp16"),

@@ -1,5 +1,7 @@
 """The work of one process: building contenders, and measuring their steps."""
 
+import resource
+import sys
 import time
 from collections import Counter
 from itertools import accumulate
@@ -39,6 +41,10 @@ def seconds_of(name: str, workload: Workload, device: torch.device) -> float:
     _steps[name](minibatches)
     _wait_for(device)
     return time.perf_counter() - started
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def _allocations(recorded: profile) -> list[int]:

@@ -96,6 +96,21 @@ def test_a_sweep_without_variants_is_never_trained_again_in_silence(asgdro, laun
     assert "2 done" in launch(plain + variant("-mine"), "--dry_run").err
 
 
+def test_draws_may_come_and_go_but_a_variants_settings_may_not(asgdro, launch, tmp_path):
+    text = TOP.replace("n_trials = 2", "n_trials = 1") + variant(
+        "a", more="grid = { rho = [1, 2] }\nsearch = { lr = { log = [1e-3, 1] } }"
+    )
+    for line in launch(text, "--dry_run", "--n_hparams", 2).out.splitlines():
+        asgdro(*shlex.split(line)[1:])
+    assert "2 jobs: 2 done" in launch(text, "--dry_run").err
+    assert "2 not started" in launch(text, "--dry_run", "--n_hparams_from", 2, "--n_hparams", 3).err
+    assert "has been edited" in launch(text.replace("[1, 2]", "[1]"), "--dry_run", status=2).err
+    assert "1 done" in asgdro("sweep", "status", tmp_path / "s.toml", "--output_dir", tmp_path / "runs").out
+    flags = ["--dataset", "ColoredDigits", "--steps", 4, "--variant", "a", "--hparams", '{"rho": 3}']
+    asgdro("train", *flags, "--output_dir", tmp_path / "other" / "run")
+    assert "sweeps that differ in lr, rho use this name" in asgdro("report", tmp_path).err
+
+
 def jobs_in(tmp_path, text, **flags):
     (tmp_path / "s.toml").write_text(f'datasets = "ColoredDigits"\n{text}')
     return jobs_of(tmp_path / "s.toml", **flags)
@@ -182,3 +197,9 @@ def test_the_winner_alone_runs_on_fresh_trials_and_is_all_that_a_report_counts(
         (1, 2)
     }
     assert printed.err == ""
+    if own_ranges:
+        plain = text.replace(variant("mine"), "")
+        for ranges in ("[1e-2, 1e-1]", "[1e-7, 1e-6]"):
+            launch(plain.replace("[1e-4, 1e-1]", ranges), "--n_hparams", 1, "--n_fresh_trials", 1)
+        rows = json.loads(asgdro("report", runs, "--format", "json", "--details").out)
+        assert all(row["selected"][0]["hparams"]["lr"] < 1e-5 for row in rows if row["variant"] == "ASGDRO")

@@ -76,7 +76,9 @@ def test_true_training_groups_are_never_read_and_true_validation_groups_select(t
         )
         assert selected(tmp_path / name)["record"]["selection_keys"] == ["val_worst_group_acc"]
     train(frame, "blind", "--steps", 20, infer_validation_groups=True)
-    assert selected(tmp_path / "blind")["record"]["selection_keys"] == ["val_worst_inferred_group_acc"]
+    train(frame, "dfr", "--steps", 20, "--algorithm", "DFR")
+    for name in ("blind", "dfr"):
+        assert selected(tmp_path / name)["record"]["selection_keys"] == ["val_worst_inferred_group_acc"]
 
 
 def test_a_search_does_not_change_the_groups(train, tmp_path):

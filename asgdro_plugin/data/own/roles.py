@@ -63,7 +63,7 @@ def _check_groups(
             offer = """ Or have the groups found, with --hparams '{"infer_groups": true}'."""
             raise UserError(f"{error}{offer * (split not in grouped)}")
         if split != TRAIN and split in grouped:
-            raise UserError(f"{error} Outside train, a split has a group on every row or on none.")
+            raise UserError(f"{error} Groups may be lacking only in whole splits, or in the split train.")
 
 
 def _numbered_splits(table: Table, written: Sequence[Combination]) -> list[str]:

@@ -53,7 +53,7 @@ class AcrossEnvironments(Supervised):
         if len({env for env, size in zip(self.environment_of_group(task), sizes, strict=True) if size}) < 2:
             raise UserError(
                 f"{name} compares environments, but training has only one that does not give the class away. "
-                'Group by an attribute that the classes share, or set "environments": "groups".'
+                'Set "environments": "groups", or use groups with an attribute that the classes share.'
             )
         method = super().build(task, host)
         if self.penalises_features and method.first_layer_on_trained_features is None:
