@@ -44,10 +44,13 @@ class BufferSnapshot:
         self._contents: list[tuple[Slot, Tensor | None]] = []
 
     def save(self, slots: list[Slot]) -> None:
+        if not (slots or self._contents):
+            return
         self._backup.save(writable_buffers(slots))
         self._contents = [((table, name), table[name]) for table, name in slots]
 
     def restore(self) -> None:
-        self._backup.restore()
+        if self._contents:
+            self._backup.restore()
         for (table, name), buffer in self._contents:
             table[name] = buffer

@@ -77,7 +77,7 @@ class Passes:
         return reweighting
 
     def require_finite(self, *values: Tensor) -> None:
-        checks = [value.isfinite() for value in values]
+        checks = [value.abs() < torch.inf for value in values]  # Half the operations of `isfinite`.
         *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
         if not ids_are_valid:
             raise self.batch.id_error()

@@ -1,7 +1,7 @@
 """Multi-tensor arithmetic that never waits for the device."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,15 +11,16 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+@cache
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
 def positions_by_kind(tensors: Sequence[Tensor]) -> list[list[int]]:
     """Positions that share a device and dtype, which a fused ``_foreach`` kernel requires."""
-    kinds = defaultdict(list)
+    kinds: dict[tuple[torch.device, torch.dtype], list[int]] = {}
     for position, tensor in enumerate(tensors):
-        kinds[tensor.device, tensor.dtype].append(position)
+        kinds.setdefault((tensor.device, tensor.dtype), []).append(position)
     return list(kinds.values())
 
 
@@ -29,11 +30,11 @@ def by_kind(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
 
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     """The Euclidean norm of all elements together, in float32 or wider."""
-    norms = [
-        torch.stack(torch._foreach_norm(kind, 2, dtype=at_least_float32(kind[0].dtype))).to(tensors[0].device)
-        for kind in by_kind(tensors)
-    ]
-    norm: Tensor = torch.linalg.vector_norm(torch.cat(norms))
+    kinds = by_kind(tensors)
+    norms = [n for kind in kinds for n in torch._foreach_norm(kind, 2, dtype=at_least_float32(kind[0].dtype))]
+    if len(kinds) > 1:
+        norms = [each.to(tensors[0].device) for each in norms]
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(norms))
     return norm
 
 

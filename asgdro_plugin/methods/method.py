@@ -175,8 +175,11 @@ class Trained(Method):
         if self._starts_late:
             has_begun = self.step >= self.settings.first_perturbed(self.schedule.steps)
             self.robust.options = self._perturbing if has_begun else replace(self._perturbing, rho=0.0)
-        self.robust.scaler = self.scaler
-        losses = in_precision(losses, self.settings.precision, self.device)
+        if self.settings.precision != "fp32":
+            self.robust.scaler, losses = (
+                self.scaler,
+                in_precision(losses, self.settings.precision, self.device),
+            )
         try:
             with naming_compile_failures():
                 result = self.robust.step(

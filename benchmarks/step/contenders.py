@@ -150,7 +150,7 @@ def ours(
     without: str = "",
     **options: Any,
 ) -> Step:
-    """With ``groups``, the batch is spread over that many, which are not domains. ``without`` is a fast path."""
+    """With ``groups``, the batch is spread over that many, which are not domains."""
     if device.type == "cpu" and without != "allocator":
         keep_freed_memory()
     options = {"batch_norm": "joint", **options}

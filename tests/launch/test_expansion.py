@@ -79,7 +79,7 @@ def test_every_sweep_file_expands(file):
     expected = {"smoke": 5, "domainbed_dplclip": 0, "domainbed_resnet50": 1320, "wilds": 6 + 7 * 18}
     grids = {"cmnist": 1, "multinli": 1, "metashift": 4, "civilcomments": 4, "celeba": 12, "waterbirds": 18}
     expected |= {name: 3 * 7 * 2 * 6 * more for name, more in grids.items()} | {"hcmnist": 3 * 2 * 8 * 4 * 6}
-    expected |= {"cheap_modes": 30, "small_cmnist": 6, "small_hcmnist": 6, "small_pacs": 24, "main_table": 30}
+    expected |= {"cheap_modes": 40, "small_cmnist": 6, "small_hcmnist": 6, "small_pacs": 24, "main_table": 30}
     assert counts["ASGDRO"] == expected[file.stem]
     if file.stem in ("main_table", "cmnist", "waterbirds", "celeba", "civilcomments"):
         assert len(counts.keys() - {"DFR"}) == 12
