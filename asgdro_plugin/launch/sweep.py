@@ -125,8 +125,10 @@ class _Row:
     def search(self, test_envs: tuple[int, ...]) -> Iterator[Job]:
         job = replace(self.job, test_envs=test_envs)
         if self.settings.prune:  # Each row has its own rivals, and so the same budget as any other.
-            usual = replace(job, hparams=json.dumps(self._overrides(self._points[0][0])))
-            job = replace(job, prune=self.history.stem(usual, plan(usual, self.dataset)))
+            shared, first = (
+                replace(job, hparams=json.dumps(self._overrides(p))) for p in ({}, self._points[0][0])
+            )
+            job = replace(job, prune=self.history.stem(shared, plan(first, self.dataset)))
         for point, draws in self._points:
             yield from self._jobs(job, point, self.settings.trials(), draws)
 

@@ -28,10 +28,12 @@ class WeightAverage(nn.Module):
         return self.averaged.module if self.averaged.n_averaged else None
 
     @torch.no_grad()
-    def follow(self, network: nn.Module, calls: Sequence[Callable[[nn.Module], Tensor]]) -> None:
+    def follow(
+        self, network: nn.Module, calls: Sequence[Callable[[nn.Module], Tensor]], *, waits: bool = False
+    ) -> None:
         """Take in the weights after a step. ``calls`` pass that step's examples through a network."""
         self.steps += 1
-        if self.steps <= self._start:
+        if self.steps <= self._start or waits:
             return
         pairs = zip(batch_norms(self.averaged), batch_norms(network), strict=True)
         live = [own for own, trained in pairs if trained.training and own.running_mean is not None]

@@ -152,7 +152,8 @@ class Classifier(Trained):
 
     def _average(self, average: WeightAverage, inputs: Inputs, groups: Tensor) -> None:
         batches = [rows_of(inputs, rows) for rows in self.normalised_apart(groups)] or [inputs]
-        average.follow(self.network, [partial(self._fast.call, images=batch) for batch in batches])
+        calls = [partial(self._fast.call, images=batch) for batch in batches]
+        average.follow(self.network, calls, waits=self.steps_before_perturbation > 0)
         if self._is_distributed:  # Each process has seen its own examples, but all must score one model.
             for layer in batch_norms(average):
                 for statistic in layer.buffers():

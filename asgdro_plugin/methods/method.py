@@ -149,6 +149,12 @@ class Trained(Method):
     def current_group_weights(self) -> Tensor:
         return self.robust.group_weights
 
+    @property
+    def steps_before_perturbation(self) -> int:
+        return (
+            max(0, self.settings.first_perturbed(self.schedule.steps) - self.step) if self._starts_late else 0
+        )
+
     def set_learning_rate(self, rate: float) -> None:
         first = self.learning_rate
         for group in self.optimizer.param_groups:
@@ -173,7 +179,8 @@ class Trained(Method):
         if self.optimizer is self._built_optimizer and not self.optimizer.state:
             self._ready_optimizer()
         if self._starts_late:
-            has_begun = self.step >= self.settings.first_perturbed(self.schedule.steps)
+            # Momentum needs one step to find its direction.
+            has_begun = self.steps_before_perturbation <= self._perturbing.follows_momentum
             self.robust.options = self._perturbing if has_begun else replace(self._perturbing, rho=0.0)
         if self.settings.precision != "fp32":
             self.robust.scaler, losses = (

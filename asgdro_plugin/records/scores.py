@@ -8,6 +8,11 @@ import numpy as np
 
 from asgdro_plugin.records.run_folder import Record
 
+ONLY_PRUNED = (
+    "Every finished draw was pruned, so those that led have failed or are unfinished. Launch again to finish "
+    "them, or search in a new folder without the settings that fail."
+)
+
 
 def validation_score(record: Record) -> float:
     """The mean of the keys that the record names. An undefined score loses to any other."""

@@ -70,13 +70,14 @@ def note_jobs(root: Path, folders: Sequence[Path]) -> None:
 
 
 def exchange_curves(run: Path, cohort: str, curve: Any) -> list[Any]:
-    """Publish a run's scores for pruning, and get its rivals'. One that was deleted is no rival."""
+    """Publish a run's scores for pruning, and get its rivals'. One that failed or was deleted is no rival."""
     folder = run.parent / PRUNING / cohort
     folder.mkdir(parents=True, exist_ok=True)
     write_text(folder / run.name, json.dumps(curve))
     curves = []
     for file in sorted(folder.glob("[!.]*")):
-        if file.name != run.name and (run.parent / file.name).is_dir():
+        rival = RunFolder(run.parent / file.name)
+        if file.name != run.name and rival.path.is_dir() and not rival.has_failed:
             with suppress(OSError, ValueError):  # Without it, a judgement is only milder.
                 curves.append(json.loads(file.read_bytes()))
     return curves

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from asgdro_plugin.data.inputs.registry import KINDS
 from asgdro_plugin.methods.flat_names import traits_of
 from asgdro_plugin.models.settings import ClipModel, Network
+from asgdro_plugin.records.scores import ONLY_PRUNED
 from asgdro_plugin.reporting.datasets import grouping_of
 from asgdro_plugin.reporting.rows import differences, groups_keys, shown_values, value_of
 from asgdro_plugin.reporting.runs import Run, grouped
@@ -77,6 +78,10 @@ def pruning(table: Sequence[Run]) -> Iterator[str]:
             for title, row in sorted(rows.items())
         )
         yield f"{table[0].dataset}: the search was pruned. Stopped early, and out of it: {', '.join(counts)}."
+        for title, row in sorted(rows.items()):
+            places = grouped(row, lambda run: (run.trial, *run.args["test_envs"])).values()
+            if any(all(run.is_pruned for run in there) for there in places):
+                yield f"{title} on {row[0].dataset}: a search has no winner. {ONLY_PRUNED}"
 
 
 def pairs_lacking(runs: Sequence[Run]) -> Iterator[str]:

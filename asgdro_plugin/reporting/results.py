@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,8 @@ class Cell:
     by_trial: Mapping[Hashable, float]
     picks: Sequence[Pick] = ()
     difference: Difference | None = None
+    was_pruned: bool = False
+    """Whether its row's search was."""
 
     @property
     def dataset(self) -> str:
@@ -83,7 +85,8 @@ class Cell:
             "trials": len(self.values),
             "variant": run.variant,
         }
-        row |= {"note": "; ".join(run.marks), "worst_group_size": min(self.worst_group_sizes, default=None)}
+        note = "; ".join([*run.marks, *["pruned search"] * self.was_pruned])
+        row |= {"note": note, "worst_group_size": min(self.worst_group_sizes, default=None)}
         if is_compared:
             found, unknown = self.difference, (None, None)
             ends = (
@@ -135,6 +138,8 @@ def build_report(root: Path, selection: str | None = None, *, is_compared: bool 
                 report.cells += _domain_cells(rule, runs)
         elif selection in (None, "validation"):
             report.cells += _fixed_split_cells(runs)
+        if any(run.args.get("prune") for run in runs + report.searches if (run.dataset, run.title) == names):
+            report.cells[start:] = [replace(cell, was_pruned=True) for cell in report.cells[start:]]
         report.left_out |= _uncounted(runs, report.cells[start:], selection)
         report.notes += caveats(runs)
     for table in grouped(report.runs, lambda run: run.dataset).values():

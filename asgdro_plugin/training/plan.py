@@ -69,8 +69,9 @@ class Plan:
             least = 0 if "epochs" in self.identity.overrides else math.ceil(dataset.min_steps / per_epoch)
             steps, frequency = max(epochs, least) * per_epoch, job.checkpoint_freq or 0
         steps = job.steps or steps
-        # A model from before the perturbation would be reported under the wrong name.
-        usual = Schedule(steps, per_epoch, frequency or None, self.algorithm.first_perturbed(steps))
+        # A model that the perturbation has hardly touched would be reported under the wrong name.
+        start = self.algorithm.first_perturbed(steps)
+        usual = Schedule(steps, per_epoch, frequency or None, start and start + (steps - start) // 10)
         return self.algorithm.schedule(usual)
 
     def with_defaults_of(self, begun: Identity) -> "Plan":

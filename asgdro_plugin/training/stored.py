@@ -68,6 +68,8 @@ def read_run(path: Path, checkpoint: str) -> StoredRun:
     saved = load_selected(folder) if file == folder.selected_checkpoint else load_checkpoint(file)
     if not {"task", "model", "args", "hparams"} <= saved.keys():
         raise UserError(f"{file} is not a model that `asgdro train` saved. Give the run's folder.")
+    if saved["step"] < saved.get("schedule", {}).get("first_scored", 0):
+        log.warning("%s is from before %s's last phase took effect.", file, saved["args"]["algorithm"])
     algorithm = ALGORITHMS.find(saved["args"]["algorithm"], needed_by=file).of(saved["hparams"])
     with torch.random.fork_rng(devices=[]):
         method = algorithm.rebuild(Task(**saved["task"]))

@@ -2,8 +2,9 @@
 
 import json
 import shutil
+import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,17 +22,17 @@ from benchmarks.step.contenders import DOMAINBED_DIR
 
 PARTS = ("loading", "steps", "evaluation", "saving")
 LEAN = {"score_selection_only": True, "score_training_data": False}
-# Each has its hyperparameters, its flags, and whether its selected model is that of our plain run.
+# Each has its hyperparameters and its flags.
 RUNS = {
-    "Ours, every score": ({}, [], True),
-    "Ours, what selection reads": (LEAN, [], True),
-    "Ours, sharpness_start 0.75": (LEAN | {"sharpness_start": 0.75}, [], False),
-    "Our ERM": (LEAN, ["--algorithm", "ERM"], None),
+    "Ours, every score": ({}, []),
+    "Ours, what selection reads": (LEAN, []),
+    "Ours, sharpness_start 0.75": (LEAN | {"sharpness_start": 0.75}, []),
+    "Our ERM": (LEAN, ["--algorithm", "ERM"]),
 }
 SWEEPS = {
-    "Ours, what selection reads": (LEAN, [], True),
-    "Ours, pruned": (LEAN, ["--prune"], False),
-    "Ours, pruned, momentum": (LEAN | {"perturbation": "momentum"}, ["--prune"], False),
+    "Ours, what selection reads": (LEAN, []),
+    "Ours, pruned": (LEAN, ["--prune"]),
+    "Ours, pruned, momentum": (LEAN | {"perturbation": "momentum"}, ["--prune"]),
 }
 
 
@@ -93,7 +94,7 @@ def hosts(options, algorithm, draws, folder):
     return Counter({**sum(jobs, Counter()), "peak": max(job["peak"] for job in jobs)})
 
 
-def row(title, figures, folder, baseline, *, workers=1, is_same=None):
+def row(title, figures, folder, baseline, *, workers=1):
     shares = [figures[part] / (workers * figures["wall"]) for part in PARTS]
     steps = sum(run.read_records()[-1]["step"] + 1 for run in find_runs(folder))
     (cell,) = build_report(folder, "training_domain").cells
@@ -102,15 +103,26 @@ def row(title, figures, folder, baseline, *, workers=1, is_same=None):
         f"{baseline / figures['wall']:.2f}",
         *(f"{s:.0%}" for s in [1 - sum(shares), *shares]),
     ]
+    (pick,) = cell.picks
     scores = [
-        f"{100 * cell.picks[0].validation:.1f}",
+        f"{pick.run.args['hparams_seed']}, {pick.record['step']}",
+        f"{100 * pick.validation:.1f}",
         f"{cell.mean:.1f}",
-        {True: "no", False: "yes", None: ""}[is_same],
     ]
     return [title, *costs, f"{steps:,}", f"{figures['peak']:,.0f}", *scores]
 
 
+def claim(options):
+    """Figures that were measured with other options must not be printed for these."""
+    note, stated = options.output_dir / "options.txt", repr(replace(options, parts=()))
+    if note.exists() and note.read_text() != stated:
+        sys.exit(f"{options.output_dir} was measured with other options. Use a new folder.")
+    note.parent.mkdir(parents=True, exist_ok=True)
+    note.write_text(stated)
+
+
 def main(options):
+    claim(options)
     thin_out(options)
     header = [
         "",
@@ -121,7 +133,7 @@ def main(options):
         "Steps taken",
         "Peak MB",
     ]
-    header += ["Validation", "Test", "Changes results"]
+    header += ["Selected draw, step", "Validation", "Test"]
     for part in options.parts:
         root, is_sweep = options.output_dir / part, part == "sweep"
         algorithm, draws = ("ASGDRO", options.draws) if is_sweep else ("ERM", 1)
@@ -130,10 +142,10 @@ def main(options):
         command = ["train", "--dataset", "PACS"]
         if is_sweep:
             command = ["sweep", "launch", "--datasets", "PACS", "--n_trials", 1, "--n_hparams", draws]
-        for number, (title, (hparams, flags, is_same)) in enumerate((SWEEPS if is_sweep else RUNS).items()):
+        for number, (title, (hparams, flags)) in enumerate((SWEEPS if is_sweep else RUNS).items()):
             folder, workers = root / f"ours{number}", len(slots(None, draws))
             ours = afresh(["asgdro_plugin", *command, *flags, *options.flags(hparams)], folder)
-            rows.append(row(title, ours, folder, theirs["wall"], workers=workers, is_same=is_same))
+            rows.append(row(title, ours, folder, theirs["wall"], workers=workers))
         print(in_markdown([Table(f"One {part} of ASGDRO", header, rows)]), flush=True)
 
 

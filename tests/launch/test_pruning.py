@@ -1,8 +1,11 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
+from asgdro_plugin.launch.winners import winner_among
+from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.pruning import is_behind, should_prune
 from asgdro_plugin.training.state import RunState
@@ -38,8 +41,8 @@ def test_a_draw_is_judged_from_its_phase_and_against_its_own_row_and_trial(tmp_p
         False,
         True,
     ]
-    for gone in ("good", "late"):
-        (tmp_path / gone).rmdir()
+    (tmp_path / "late").rmdir()
+    RunFolder(tmp_path / "good").mark_failed(True)
     assert not judged("other", 0.1, 10)
 
 
@@ -65,11 +68,31 @@ def test_a_pruned_sweep(asgdro, tmp_path):
         (0, 10, True),
     }
     printed = asgdro("report", tmp_path, "--format", "json")
-    assert [row["selection"] for row in json.loads(printed.out)] == ["training_domain"] * 2
+    rows = json.loads(printed.out)
+    assert [(row["selection"], row["note"]) for row in rows] == [("training_domain", "pruned search")] * 2
     assert ("was pruned" in printed.err, "ASGDRO 1 of 2, ERM 1 of 2" in printed.err) == (True, True)
     assert "would bias" in asgdro("report", tmp_path, "--selection", "oracle", status=2).err
     pairs = ["--datasets", "DebugDigits", "--prune", "--output_dir", tmp_path]
     assert "Add --single_test_envs" in asgdro("sweep", "launch", *pairs, status=2).err
+
+
+def test_a_pruned_draw_never_wins_and_a_new_value_meets_the_same_rivals(asgdro, tmp_path):
+    flags = ["--datasets", "DebugDigits", "--algorithms", "ERM", "--test_envs", 0, "--steps", 40, "--prune"]
+    flags += ["--checkpoint_freq", 10, "--n_trials", 1, "--workers", 1, "--output_dir", tmp_path / "runs"]
+
+    def cohorts(grid):
+        commands = asgdro("sweep", "launch", *flags, "--grid", json.dumps({"lr": grid}), "--dry_run").out
+        return set(re.findall(r"--prune (\S+)", commands))
+
+    assert len(cohorts([0.003, 0]) | cohorts([1e-6, 0.003, 0])) == 1
+    asgdro("sweep", "launch", *flags, "--grid", '{"lr": [0.003, 0]}')
+    (leader,) = (run for run in (tmp_path / "runs").glob("Debug*") if "pruned" not in read_records(run)[-1])
+    jobs = [Job(dataset="", output_dir=run) for run in (tmp_path / "runs").glob("Debug*")]
+    assert winner_among(jobs).output_dir == leader
+    (leader / "done").unlink()
+    RunFolder(leader).mark_failed(True)
+    assert winner_among(jobs) is None
+    assert "has no winner" in asgdro("report", tmp_path / "runs", status=2).err
 
 
 def test_a_run_that_was_killed_as_it_was_pruned_stays_pruned(asgdro, tmp_path, monkeypatch):
@@ -108,7 +131,7 @@ def test_a_run_that_was_killed_as_it_was_pruned_stays_pruned(asgdro, tmp_path, m
         ("IRM", {"irm_penalty_anneal_iters": 70}, 70),
         ("PDE", {}, 50),
         ("DFR", {}, 99),
-        ("ASAM", {"sharpness_start": 0.75}, 75),
+        ("ASAM", {"sharpness_start": 0.75}, 77),
     ],
 )
 def test_each_phase_is_waited_for(algorithm, hparams, start):

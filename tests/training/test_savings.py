@@ -11,6 +11,7 @@ from asgdro_plugin.data.inputs.decoding import Decoder
 from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.data.loading import seeded
 from asgdro_plugin.training.state import RunState
+from asgdro_plugin.training.stored import read_run
 from tests.support import assert_same_run, read_records, write_image
 
 SMALL = {"backbone": "small_cnn", "image_size": 8, "batch_size": 4}
@@ -39,7 +40,7 @@ def test_a_late_start_is_groupdro_until_then_and_is_not_scored_before(train, mon
     monkeypatch.setattr(RunState, "save", save_and_note)
     train("plain", "--algorithm", "GroupDRO")
     whole = train("whole", **late)
-    assert [torch.equal(weights["GroupDRO", step], weights["ASGDRO", step]) for step in (2, 6)] == [
+    assert [torch.equal(weights["GroupDRO", step], weights["ASGDRO", step]) for step in (2, 4)] == [
         True,
         False,
     ]
@@ -47,6 +48,22 @@ def test_a_late_start_is_groupdro_until_then_and_is_not_scored_before(train, mon
     for status in (130, 130, 0):
         stopped = train("stopped", status=status, **late)
     assert_same_run(stopped, whole)
+
+
+def test_a_late_start_is_neither_scored_nor_averaged_until_it_has_acted(train):
+    run = train("late", steps=40, sharpness_start=0.5, weight_average=True)
+    assert read_records(run)[0]["step"] == 22
+    assert torch.load(run / "last.pt")["model"]["weight_average.averaged.n_averaged"] == 20
+
+
+def test_a_model_from_before_a_late_start_is_read_with_a_warning(train, monkeypatch, capsys):
+    def save_and_die(state, save=RunState.save):
+        save(state)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(RunState, "save", save_and_die)
+    read_run(train("early", status=130, sharpness_start=0.5), "last")
+    assert "from before ASGDRO's last phase" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("rate", [0, 0.01])
