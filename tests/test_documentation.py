@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import shlex
+from math import log10
 
 import pytest
 
@@ -122,8 +123,7 @@ def test_the_manual_has_each_hyperparameter_with_its_default_draw_and_meaning():
         assert (json.loads(default), meaning.startswith(field.description)) == (field.default, True), name
         drawn = {choice.drawn(name, seed) for seed in range(300)} if choice and choice.draw else set()
         if exponents := re.search(r"10\^U\((.*), (.*)\)", draw):
-            assert [min(drawn), max(drawn)] == pytest.approx(
-                [10 ** float(e) for e in exponents.groups()], rel=0.1
-            )
+            low, high = map(float, exponents.groups())
+            assert [log10(min(drawn)), log10(max(drawn))] == pytest.approx([low, high], abs=(high - low) / 40)
         else:
             assert drawn == set(map(float, re.findall(r"[\d.]+", draw))), name

@@ -342,7 +342,7 @@ class Staged(ERM):
         yield from super().stages(*arguments)
 
 @register_algorithm
-class IRM(ERM):
+class DANN(ERM):
     pass
 """
 
@@ -356,7 +356,7 @@ def test_what_domainbed_keeps_refuses_and_prefers(plugin, domainbed_dir, tmp_pat
 
     plugin(HOSTED)
     broken = plugin("1 / 0")
-    assert "DomainBed has its own IRM" in train("Counting")
+    assert "DomainBed has its own DANN" in train("Counting")
     assert torch.load(tmp_path / "model.pkl")["model_dict"]["seen"] == 2 * 2 * 64
     assert "error: Staged sets its own batches" in train("Staged")
     assert re.search(f"error: Unknown algorithm 'Mine'.*{broken}", train("Mine"))
@@ -383,7 +383,7 @@ def test_plugins_in_wilds_own_trainer(own_method, plugin, wilds_dir, wilds_data,
     assert run_expt("--algorithm Counting")["seen"] == len(load_data("camelyon17", data_dir=wilds_data).train)
     for name, message in [
         ("Staged", "own batches"),
-        ("IRM", "its own IRM"),
+        ("DANN", "its own DANN"),
         ("DPLCLIP", "cannot train the model"),
     ]:
         assert message in run_expt(f"--algorithm {name}", check=False)

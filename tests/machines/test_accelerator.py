@@ -107,7 +107,7 @@ def write_table(kind, folder):
             "texts": {"text": f"the {'very ' * (i // 2)}{['good', 'awful'][label]}"},
             "vectors": {"x": label + i / 30, "z": i % 5 / 2},
         }
-        split = ["train", "train", "val", "test"][i // 4 % 4]
+        split = ["train", "train", "val", "test", "train", "val"][i // 4]
         rows.append({**inputs[kind], "label": label, "group": i // 2 % 2, "split": split})
     with (folder / "table.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
@@ -135,7 +135,7 @@ def trains_and_resumes(case, folder, data):
 
     train("run", "cache")
     if read_records(folder / "run")[-1]["step"]:
-        steps = count(1)
+        steps = count(1 - 2 * case.hparams.get("xrm_steps", 0))  # The twins come first.
         with register_optimizer_step_post_hook(
             lambda *_: signal.raise_signal(signal.SIGTERM) if next(steps) == 2 else None
         ):

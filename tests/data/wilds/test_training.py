@@ -179,7 +179,7 @@ def test_the_report_states_its_rule_and_samplers(train, asgdro, tmp_path):
         train("waterbirds", "--algorithm", algorithm, "--steps", 4, folder=algorithm)
     table = asgdro("report", tmp_path).out.splitlines()
     assert table[0].endswith("selected on val_acc_wg")
-    assert [(row.split()[0], row.split()[-1]) for row in table[-2:]] == [
+    assert [(row.split()[0], row.split()[-3]) for row in table[-2:]] == [
         ("ERM", "uniform"),
         ("ASGDRO", "balanced"),
     ]

@@ -20,7 +20,7 @@ from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
 
 pytestmark = pytest.mark.host
-METHODS = ALGORITHMS.built_in()
+METHODS = {name: algorithm for name, algorithm in ALGORITHMS.built_in().items() if algorithm.is_for_hosts}
 TINY_RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
 
 
