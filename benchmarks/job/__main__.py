@@ -48,7 +48,7 @@ class Options:
     image_size: int = 64
     every: int = 10
     """Takes every so many of PACS' images."""
-    steps: int = 200
+    steps: int = 60
     evaluations: int = 10
     draws: int = 20
     test_env: int = 0
