@@ -170,6 +170,7 @@ class History:
             spec = DATASETS.get(job.dataset)
             own = {name: hparams[name] for name in hparams if name in (spec.settings.names() if spec else ())}
             own |= {name: hparams[name] for name in hparams.keys() & {"score_training_data"}}
+            own |= {"defaults_version": hparams.get("defaults_version", 1)}  # It may decide a draw.
             flags = {name: run.identity[name] for name in _SPLITTING if name in run.identity}
             flags |= {name: run.origin.columns.get(name) for name in GROUPING}
             kind = run.origin.data[:2] if run.origin.data.examples else flags["trial_seed"]

@@ -72,7 +72,7 @@ class Algorithm(Stepping, Sampling, Pacing):
     @classmethod
     def revised(cls, dataset: DatasetSpec, given: Mapping[str, Any]) -> Space:
         """What version 2 changes in the data set's defaults, given what a user set."""
-        return {}
+        return {n: choice for n, choice in dataset.revised(given).items() if n in dataset.settings.names()}
 
     @classmethod
     def space_in_domainbed(cls) -> Space:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from asgdro_plugin.data.census import some_of
+from asgdro_plugin.data.registry import DATASETS
 from asgdro_plugin.records.run_folder import SPLIT
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.training.identity import GROUPING, READING
@@ -101,9 +102,17 @@ def _name(table: Sequence[Run]) -> str:
 
 
 def _remarks(tables: Sequence[Sequence[Run]]) -> list[str]:
-    """The flag that tells them apart, or else their fingerprints."""
-    for name in (*READING, "data_dir"):
-        values = [{str(run.args.get(name) or "unset") for run in table} for table in tables]
+    """The setting or flag that tells them apart, or else their fingerprints."""
+    spec = DATASETS.built_in().get(tables[0][0].args["dataset"])
+    settings = {name: field.default for name, field in spec.settings.model_fields.items()} if spec else {}
+
+    def stated(run: Run, name: str) -> str:
+        return str(
+            run.hparams.get(name, settings[name]) if name in settings else run.args.get(name) or "unset"
+        )
+
+    for name in (*settings, *READING, "data_dir"):
+        values = [{stated(run, name) for run in table} for table in tables]
         if sum(map(len, values)) == len(tables) == len(set().union(*values)):
             return [f"{name} {min(own)}" for own in values]
     data = [table[0].origin.data for table in tables]

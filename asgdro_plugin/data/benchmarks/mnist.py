@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
-from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, Boxes, locate
+from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, Boxes, Noise, locate
 from asgdro_plugin.data.fixed_splits import with_fixed_splits
 from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, TensorSource
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
@@ -73,8 +74,8 @@ def _download(spec: DatasetSpec, data_dir: Path) -> Path:
     return locate(spec, data_dir)
 
 
-def _flipped(bits: Tensor, probability: float | Rows, random: np.random.RandomState) -> Tensor:
-    return bits ^ torch.from_numpy(random.rand(len(bits)) < probability)
+def _flipped(bits: Tensor, probability: float | Rows, draws: NDArray[np.float64]) -> Tensor:
+    return bits ^ torch.from_numpy(draws < probability)
 
 
 def _coloured(images: Tensor, colours: Tensor) -> Tensor:
@@ -86,9 +87,11 @@ def load_cmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     images, digits = _mnist(spec, request, "train")
     sixths, flip_rates = map(np.array, zip(*CMNIST_SPLITS, strict=True))
     split_of = np.searchsorted(sixths.cumsum() * len(digits) // 6, np.arange(len(digits)), side="right")
-    random = np.random.RandomState(0)
-    classes = _flipped((digits >= 5).long(), LABEL_NOISE, random)
-    colours = _flipped(classes, flip_rates[split_of], random)
+    draws = np.random.RandomState(0).rand(2 * len(digits))
+    in_turn = Noise.of(request.hparams).cmnist_draw == "authors"  # An image's label, then its colour
+    for_labels, for_colours = draws.reshape(-1, 2).T if in_turn else draws.reshape(2, -1)
+    classes = _flipped((digits >= 5).long(), LABEL_NOISE, for_labels)
+    colours = _flipped(classes, flip_rates[split_of], for_colours)
     sources, names = Sources.in_memory(_Bytes(_coloured(images, colours))), ("0-4", "5-9")
     groups = [f"{name}, {colour}" for name in names for colour in ("red", "green")]
     return with_fixed_splits(sources, classes, 2 * classes + colours, split_of, names, groups, (0, 1, 0, 1))
@@ -104,7 +107,7 @@ def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         images, digits = _mnist(spec, request, name)
         kept = digits < (2 if names[1] == "1" else 10)
         classes = (digits[kept] >= int(names[1][0])).long()
-        return images[kept], classes, _flipped(classes, flip_rate, random)
+        return images[kept], classes, _flipped(classes, flip_rate, random.rand(len(classes)))
 
     train, test = part("train", 1 - agreement), part("t10k", agreement)
     pictures = [

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
@@ -26,6 +26,12 @@ MULTINLI_FEATURES = tuple(
 
 class Boxes(Settings):
     box_agreement: float = option(0.95, "How often the box agrees with the class", ge=0, le=1, is_tuned=False)
+
+
+class Noise(Settings):
+    cmnist_draw: Literal["authors", "labels_first"] = option(
+        "labels_first", "The order in which CMNIST's flips are drawn", is_tuned=False
+    )
 
 
 def metashift_folders(name: str) -> list[tuple[str, str, str]]:
@@ -76,7 +82,10 @@ _DIGITS |= {"lr": power_of_ten(1e-3, -3.5, -2)}
 
 SPECS = [
     DatasetSpec("ColoredDigits", f"{__package__}.digits:load_colored", _DIGITS),
-    _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, **_SGD, epochs=50),
+    replace(
+        _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, Noise, **_SGD, epochs=50),
+        revised=lambda given: fixed(cmnist_draw="authors"),
+    ),
     _entry("HCMNIST", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
     _entry("HCMNIST01", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
     *(_entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_METASHIFT) for name in DOG_CONTEXTS),

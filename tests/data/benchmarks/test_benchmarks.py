@@ -12,8 +12,11 @@ import transformers
 from asgdro_plugin.data.benchmarks.specs import DOG_CONTEXTS, MULTINLI_FEATURES, metashift_folders
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.records.scores import selected_record
+from asgdro_plugin.training.stored import read_run
 from tests.data.wilds.layouts import small_model
 from tests.support import inspect, load_data, read_records, write_image
+
+RELEASED_SIZES = (12195, 3115, 2871, 11819)
 
 
 @pytest.fixture
@@ -37,11 +40,65 @@ def train(asgdro, tmp_path):
     return call
 
 
-def test_cmnist_has_the_papers_proportions(mnist_dir):
-    data = load_data("CMNIST", data_dir=mnist_dir)
-    digits = torch.tensor(
+@pytest.fixture
+def digits(mnist_dir):
+    return torch.tensor(
         list(gzip.decompress((mnist_dir / "MNIST/raw/train-labels-idx1-ubyte.gz").read_bytes())[8:])
     )
+
+
+@pytest.mark.parametrize(
+    ("hparams", "algorithm", "sizes", "ceiling"),
+    [
+        ({}, "ASGDRO", (12130, 2998, 3091, 11781), 0.749),
+        ({}, "CLIP", (12130, 2998, 3091, 11781), 0.749),
+        ({"defaults_version": 1}, "ASGDRO", RELEASED_SIZES, 0.719),
+        ({"cmnist_draw": "labels_first"}, "ERM", RELEASED_SIZES, 0.719),
+    ],
+)
+def test_cmnists_draws(mnist_dir, digits, hparams, algorithm, sizes, ceiling):
+    data = load_data("CMNIST", hparams, data_dir=mnist_dir, algorithm=algorithm)
+    test = data.evaluation["test"]
+    perfect = data.score(test, (digits[test.rows] >= 5).long())["worst_group_acc"]
+    assert (data.task.group_sizes, round(perfect, 3)) == (sizes, ceiling)
+
+
+def test_a_stored_cmnist_sweep_keeps_its_draw_and_its_own_table(asgdro, mnist_dir, tmp_path):
+    flags = ["--datasets", "CMNIST", "--algorithms", "ERM", "--data_dir", mnist_dir, "--steps", 1]
+    flags += ["--n_hparams", 1, "--n_trials", 1, "--hparams", '{"backbone": "small_cnn", "batch_size": 512}']
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / ".jobs").write_text("CMNIST\n")  # All that a sweep holds before its first job starts.
+    for name, sizes in [("old", RELEASED_SIZES), ("new", (12130, 2998, 3091, 11781))]:
+        asgdro("sweep", "launch", *flags, "--output_dir", tmp_path / name)
+        assert read_run(next(tmp_path.glob(f"{name}/CMNIST*")), "last").data().task.group_sizes == sizes
+    rows = json.loads(asgdro("report", tmp_path, "--format", "json").out)
+    assert {row["dataset"] for row in rows} == {
+        "CMNIST (cmnist_draw authors)",
+        "CMNIST (cmnist_draw labels_first)",
+    }
+
+
+def test_a_sweep_on_the_older_draw_is_not_taken_for_changed_data(asgdro, mnist_dir, tmp_path):
+    hparams = '{"backbone": "small_cnn", "batch_size": 512, "defaults_version": 1}'
+    command = ["sweep", "launch", "--datasets", "CMNIST", "--algorithms", "ERM", "--data_dir", mnist_dir]
+    command += [
+        "--steps",
+        1,
+        "--n_hparams",
+        1,
+        "--n_trials",
+        1,
+        "--hparams",
+        hparams,
+        "--output_dir",
+        tmp_path,
+    ]
+    asgdro(*command)
+    assert asgdro(*command, "--dry_run").err.startswith("1 job: 1 done")
+
+
+def test_cmnist_has_the_papers_proportions(mnist_dir, digits):
+    data = load_data("CMNIST", data_dir=mnist_dir)
     splits = [data.train, *data.evaluation.values()]
     for split, start, size, flips in zip(
         splits, (0, 30_000, 40_000), (30_000, 10_000, 20_000), (0.2, 0.5, 0.9), strict=True
