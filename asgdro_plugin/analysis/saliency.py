@@ -90,7 +90,7 @@ class Pictures:
 
 def _identity(source: Source, rows: Rows) -> object:
     if isinstance(source, ImageFiles):
-        return [Path(source.paths[row]).parts[-2:] for row in rows.tolist()]
+        return [(Path(source.paths[row]).parts[-2:], source.edits.get(row)) for row in rows.tolist()]
     return getattr(source, "pictures", source).load(rows).numpy().tobytes()
 
 

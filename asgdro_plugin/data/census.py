@@ -1,5 +1,6 @@
 """A data set's classes, splits and groups, and what in them would spoil a run. It needs no torch."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -99,8 +100,12 @@ class Census:
 
     def shared_by_splits(self, kind: str, keys: Iterable[Any], show: Callable[[str], str]) -> Iterator[str]:
         hashes = np.fromiter(map(hash, keys), np.int64, len(self.splits))
+        # Several test splits may show the same examples in different ways.
+        roles = np.unique(
+            [re.sub("^test_.*", "test", name) for name in self.split_names], return_inverse=True
+        )[1]
         order = np.lexsort((self.splits, hashes))
-        leaks = (np.diff(hashes[order]) == 0) & (np.diff(self.splits[order]) != 0)
+        leaks = (np.diff(hashes[order]) == 0) & (np.diff(roles[self.splits[order]]) != 0)
         if leaks.any():
             pairs = zip(order[:-1][leaks].tolist(), order[1:][leaks].tolist(), strict=True)
             split = [self.split_names[number] for number in self.splits.tolist()]

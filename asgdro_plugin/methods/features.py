@@ -82,7 +82,9 @@ class Features:
             paths = [self.source.paths[row] for row in rows.tolist()]
             digests, stamps = file_digests(paths, root)
             self._stamps = dict(zip(rows.tolist(), stamps, strict=True))
-            return digests
+            edits = (self.source.edits.get(row) for row in rows.tolist())
+            pairs = zip(digests, edits, strict=True)
+            return [digest(own + repr(edit).encode()) if edit else own for own, edit in pairs]
         digests = []
         for part in in_batches(rows, BATCH_SIZE):
             for row, example in zip(

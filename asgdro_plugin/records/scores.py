@@ -42,3 +42,12 @@ def decimals(metric: str) -> int:
 
 def shown(metric: str, value: float | None) -> str:
     return "undefined" if value is None else f"{display_scale(metric) * value:.{decimals(metric)}f}"
+
+
+def split_and_score(record: Record, metric: str) -> tuple[str, str]:
+    """A table's column may be of a further test split: `no_head_acc_wg` is `test_no_head`'s `acc_wg`."""
+    for score in ("worst_group_acc", "acc_wg", "acc"):
+        split = f"test_{metric}".removesuffix(f"_{score}")
+        if metric.endswith(f"_{score}") and f"{split}_group_accs" in record:
+            return split, score
+    return "test", metric

@@ -10,6 +10,7 @@ import numpy as np
 
 from asgdro_plugin.errors import UserError, unknown_name
 from asgdro_plugin.records.repairs import load_predictions
+from asgdro_plugin.records.scores import split_and_score
 from asgdro_plugin.reporting.intervals import Scored, over_trials, percentiles, resampled
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Difference, Report
 from asgdro_plugin.reporting.runs import Run, grouped
@@ -76,8 +77,6 @@ class _Comparer:
             )
 
     def _resampled(self, cell: Cell, other: Cell, trials: Sequence[Hashable], seed: int) -> Any:
-        if cell.metric not in OVER_ALL + BY_GROUP:
-            return None
         pairs = []
         for trial in trials:
             picks = [next(pick for pick in each.picks if pick.run.trial == trial) for each in (cell, other)]
@@ -93,8 +92,10 @@ class _Comparer:
 
     def _scored(self, pick: Pick, metric: str) -> Scored | None:
         """Only where the stored predictions give the very figure that was recorded."""
-        run, saved = pick.run, self._stored(pick.run)
-        name = f"env{run.args['test_envs'][0]}_in" if run.environments else "test"
+        run, (name, metric) = pick.run, split_and_score(pick.record, metric)
+        if metric not in OVER_ALL + BY_GROUP:
+            return None
+        saved, name = self._stored(run), f"env{run.args['test_envs'][0]}_in" if run.environments else name
         # The first release stored no answers, but a later run on the same splits did.
         twins = self._alike[run.dataset, run.origin.data.released] if run.origin.is_released else [run]
         answers = next(

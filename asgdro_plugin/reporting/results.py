@@ -73,7 +73,7 @@ class Cell:
         """One for each trial that knows it."""
         if not re.search("worst|_wg$", self.metric):
             return []
-        return [size for pick in self.picks if (size := pick.run.worst_group_size(pick.record))]
+        return [size for pick in self.picks if (size := pick.run.worst_group_size(pick.record, self.metric))]
 
     def row(self, *, details: bool = False, is_compared: bool = False) -> dict[str, Any]:
         run, names = self.example, ("selection", "test_env", "metric", "mean", "stderr")

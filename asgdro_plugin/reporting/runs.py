@@ -15,6 +15,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.records.run_folder import DONE, MANIFEST, RESULTS, Record, RunFolder
+from asgdro_plugin.records.scores import split_and_score
 from asgdro_plugin.records.sweep_folder import find_runs
 from asgdro_plugin.seeding import has_sweep_seed
 from asgdro_plugin.training.identity import Identity, Origin
@@ -93,16 +94,15 @@ class Run:
             "score_selection_only left out the scores that it reads" if _is_lazy(self.records[-1]) else None
         )
 
-    def worst_group_size(self, record: Record) -> int | None:
+    def worst_group_size(self, record: Record, metric: str) -> int | None:
         """Of the test group that this record scores worst on, if the run counted it. WILDS does so itself."""
-        accuracies = record.get("test_group_accs") or record.get("test_inferred_group_accs")
+        split = split_and_score(record, metric)[0]
+        accuracies = record.get(f"{split}_group_accs") or record.get(f"{split}_inferred_group_accs")
         if not accuracies:
             return None
-        worst, counted = (
-            min(accuracies, key=accuracies.get),
-            self.folder.manifest() if self.origin.dataset else {},
-        )
-        size = record.get(f"test_count_{worst}") or counted.get("test_group_sizes", {}).get(worst)
+        worst = min(accuracies, key=accuracies.get)
+        counted = self.folder.manifest() if self.origin.dataset else {}
+        size = record.get(f"{split}_count_{worst}") or counted.get(f"{split}_group_sizes", {}).get(worst)
         return size and int(size)
 
     def reads(self, hparam: str) -> bool:

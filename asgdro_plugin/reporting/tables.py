@@ -19,6 +19,10 @@ METRIC_TITLES = {
     "acc": "Average",
     "worst_group_acc": "Worst group",
     "worst_inferred_group_acc": "Worst inferred group",
+    **{
+        f"{split}_acc_wg": f"Worst group, {split.replace('_', ' ')}"
+        for split in ("whole", "no_head", "no_body", "head_control", "body_control")
+    },
 }
 NOISES = {
     "over_trials": "over trials, which covers seeds and drawn splits but not the choice of test examples",

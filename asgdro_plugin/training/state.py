@@ -142,11 +142,11 @@ class RunState:
     @cached_property
     def _answers(self) -> dict[str, dict[str, Tensor]]:
         """Of the splits whose scores are reported, so that a report can resample their examples."""
-        names = {"test", *(f"env{i}_in" for i in self.plan.job.test_envs or ())}
+        held_out = {f"env{i}_in" for i in self.plan.job.test_envs or ()}
         return {
             name: {"rows": torch.tensor(split.rows), "targets": split.targets, "groups": split.groups}
             for name, split in self.data.evaluation.items()
-            if name in names
+            if name in held_out or name.partition("_")[0] == "test"
         }
 
     def _write_what_follows(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from asgdro_plugin.data.inputs.images import own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
-from asgdro_plugin.data.wilds.recipes import RHO_GRID
+from asgdro_plugin.data.wilds.recipes import RECIPES, RHO_GRID
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, fixed, one_of, option, power_of_ten
 
@@ -22,6 +22,8 @@ MULTINLI_FEATURES = tuple(
     f"glue_data/MNLI/cached_{part}_bert-base-uncased_128_mnli{ending}"
     for part, ending in [("train", ""), ("dev", ""), ("dev", "-mm")]
 )
+CUB_FOLDER, CUB_IMAGES = "CUB_200_2011", "images.txt"
+CUB_BOXES, CUB_PARTS, CUB_LOCATIONS = "bounding_boxes.txt", "parts/parts.txt", "parts/part_locs.txt"
 
 
 class Boxes(Settings):
@@ -61,6 +63,23 @@ def locate(spec: DatasetSpec, data_dir: Path | None) -> Path:
     return root
 
 
+def locate_parts(data_dir: Path | None) -> Path:
+    root, needed = (data_dir or Path("DATA_DIR")) / CUB_FOLDER, (CUB_BOXES, CUB_PARTS, CUB_LOCATIONS)
+    root = root / CUB_FOLDER if (root / CUB_FOLDER).is_dir() else root  # Unpacking often doubles a folder.
+    if (missing := [name for name in needed if not (root / name).is_file()]) or data_dir is None:
+        cause = "--data_dir is missing" if data_dir is None else f"{root} lacks {missing[0]}"
+        raise UserError(
+            f"{cause}. WaterbirdsParts needs CUB-200-2011's {', '.join(needed)} in {root}. "
+            "Unpack that archive beside Waterbirds; --download fetches Waterbirds alone."
+        )
+    return root
+
+
+def check_parts(spec: DatasetSpec, data_dir: Path | None) -> None:
+    _WATERBIRDS.check(data_dir)
+    locate_parts(data_dir)
+
+
 def _entry(
     name: str, loader: str, folder: str, rho: float, settings: type[Settings] = Settings, /, **recipe: Any
 ) -> DatasetSpec:
@@ -77,6 +96,7 @@ _HCMNIST = {**_SGD, "backbone": "resnet18.tv_in1k", "batch_size": 128, "epochs":
 _BERT = {"backbone": "google-bert/bert-base-uncased", "optimizer": "adamw", "lr": 2e-5, "weight_decay": 0.0}
 _BERT |= {"batch_size": 32, "epochs": 3, "scheduler": "linear", "max_grad_norm": 1.0}
 _METASHIFT = {**_SGD, "epochs": 100, "image_size": 224}
+_WATERBIRDS = RECIPES["waterbirds"].as_dataset()
 _DIGITS = fixed(backbone="small_cnn", batch_size=64, weight_decay=0.0, epochs=25)
 _DIGITS |= {"lr": power_of_ten(1e-3, -3.5, -2)}
 
@@ -90,4 +110,10 @@ SPECS = [
     _entry("HCMNIST01", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
     *(_entry(name, "metashift:load", "MetaDatasetCatDog", 0.5, **_METASHIFT) for name in DOG_CONTEXTS),
     _entry("MultiNLI", "multinli:load", "multinli", 0.2, **_BERT),
+    replace(
+        _WATERBIRDS,
+        name="WaterbirdsParts",
+        loader=f"{__package__}.waterbirds_parts:load",
+        checker=f"{__name__}:check_parts",
+    ),
 ]

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,8 +53,13 @@ class ImageFiles:
     """Tells this preprocessing from any other."""
     is_random: bool = False
     kept: Kept | None = None
+    edits: Mapping[int, Callable[[Image.Image], Image.Image]] = field(default_factory=dict)
+    """For rows that are not their file as it is. An edit's repr must tell it from any other."""
 
     def picture(self, row: int) -> Image.Image:
+        return self.edits[row](self._opened(row)) if row in self.edits else self._opened(row)
+
+    def _opened(self, row: int) -> Image.Image:
         if self.opener is None:
             return self.decoder(self.paths[row])
         with reading(self.paths[row]), self.opener(row) as image:

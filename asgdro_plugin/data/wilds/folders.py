@@ -106,6 +106,7 @@ class InputPaths(Sequence[str]):
 
     def __init__(self, recipe: Recipe, dataset: Any) -> None:
         self._pattern, self._dataset = recipe.input_path or "", dataset
+        self.folder = Path(dataset.data_dir)
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -113,7 +114,7 @@ class InputPaths(Sequence[str]):
     def __getitem__(self, row: Any) -> Any:
         columns = {"listed": "_input_array", "full_row": "full_idxs"}
         values = {k: getattr(self._dataset, name)[row] for k, name in columns.items() if k in self._pattern}
-        return str(Path(self._dataset.data_dir, self._pattern.format(row=row, **values)))
+        return str(self.folder / self._pattern.format(row=row, **values))
 
 
 def check_inputs_exist(paths: Sequence[str], rows: Sequence[int]) -> None:

@@ -67,7 +67,8 @@ class _FromPictures(nn.Module):
 
 def as_clip_sees(source: Source, clip: FrozenClip) -> Source:
     if isinstance(source, ImageFiles):
-        return ImageFiles(source.paths, clip.preprocess, source.decoder, recipe=f"{source.decoder.as_viewer}")
+        recipe = f"{source.decoder.as_viewer}"
+        return ImageFiles(source.paths, clip.preprocess, source.decoder, recipe=recipe, edits=source.edits)
     return _Preprocessed(source, clip)
 
 
