@@ -94,7 +94,7 @@ def test_a_sweep_on_the_older_draw_is_not_taken_for_changed_data(asgdro, mnist_d
         tmp_path,
     ]
     asgdro(*command)
-    assert asgdro(*command, "--dry_run").err.startswith("1 job: 1 done")
+    assert asgdro(*command, "--dry_run").err.startswith("1 jobs: 1 done")
 
 
 def test_cmnist_has_the_papers_proportions(mnist_dir, digits):
