@@ -46,9 +46,9 @@ class Options:
     parts: tuple[Literal["run", "sweep"], ...] = ("run", "sweep")
     backbone: str = "resnet18.a1_in1k"
     image_size: int = 64
-    every: int = 20
+    every: int = 40
     """Takes every so many of PACS' images."""
-    steps: int = 40
+    steps: int = 20
     evaluations: int = 10
     draws: int = 20
     test_env: int = 0
