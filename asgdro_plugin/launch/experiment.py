@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
@@ -39,6 +40,11 @@ class Variant(Searching):
 
     name: str
     algorithm: str
+
+    @property
+    def title(self) -> str:
+        """An accent is the same name however the editor composed it."""
+        return normalize("NFC", self.name.strip())
 
 
 class Experiment(Searching):
@@ -78,7 +84,7 @@ class Experiment(Searching):
             settings = self.model_copy(update=merged(self.model_dump(include=set(BY_NAME)), own))
             if self.grid and not (settings.n_hparams or settings.search):  # It may have fixed the last axis.
                 settings = settings.model_copy(update={"n_hparams": 1})
-            yield variant.name.strip(), variant.algorithm, settings
+            yield variant.title, variant.algorithm, settings
 
     def trials(self) -> range:
         if self.n_fresh_trials and self.n_trials not in (None, 1):

@@ -129,7 +129,7 @@ def _chosen_variants(layered: list[Values], wanted: Sequence[str], file: Path | 
         variants = [
             v.model_dump(exclude_unset=True)
             for v in experiment.variant
-            if v.name.strip() in names or v.algorithm in names - rows
+            if v.title in names or v.algorithm in names - rows
         ]
         plain = [algorithm for name, algorithm, _ in experiment.rows() if name is None and algorithm in names]
         values = {key: value for key, value in values.items() if key != "algorithms"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def compare(report: Report, name: str) -> None:
 
 def _references(cells: Sequence[Cell], name: str) -> dict[str, str]:
     """For each data set that has it, the title of the row that the name means."""
-    references, wanted = dict[str, str](), name.strip().casefold()
+    references, wanted = dict[str, str](), normalize("NFC", name.strip()).casefold()
     for dataset, table in grouped(cells, lambda cell: cell.dataset).items():
         runs = {cell.title: cell.example for cell in table}
         names = {t: (t, r.variant, r.args.get("variant") or "", r.args["algorithm"]) for t, r in runs.items()}

@@ -95,7 +95,8 @@ def plan(job: Job, dataset: DatasetSpec | None = None) -> Plan:
     _check_numbers(job)
     if job.variant is not None and not (0 < len(job.variant.strip()) <= 100 and job.variant.isprintable()):
         raise UserError(
-            f"A variant is named {job.variant[:120]!r}. Give it 1 to 100 characters, on one line."
+            f"A variant is named {job.variant[:120]!r}. Give it 1 to 100 characters, on one line, "
+            "with no invisible ones."
         )
     for name in Columns.__dataclass_fields__:
         if getattr(job, name) and not (dataset.is_own if name == "layout" else dataset.is_table):

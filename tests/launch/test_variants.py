@@ -151,6 +151,8 @@ def test_own_ranges(tmp_path):
         ('algorithms = ["ERM"]\n' + variant("erm"), "Two variants"),
         (variant(""), "1 to 100 characters"),
         (variant("a\\nb"), "on one line"),
+        (variant("a\u200db"), "no invisible ones"),
+        (variant("\u00e9") + variant("e\u0301", "ERM"), "Two variants .* named '\u00e9'"),
         (variant("a", more="rho = 1"), "In variant 1 .* Unknown key 'rho'"),
         ('[[variant]]\nname = "a"', "has no algorithm"),
         ('[variant]\nname = "a"', "double brackets"),
