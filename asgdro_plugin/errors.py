@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache
+from unicodedata import normalize
 
 # USR2 is the warning that Slurm sends before a job's time is up.
 STOP_SIGNALS = tuple(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP"))
@@ -63,11 +64,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
+def composed(name: str) -> str:
+    """An accent is the same however an editor or a terminal composed it."""
+    return normalize("NFC", name)
+
+
 def match_name(kind: str, name: str, known: Iterable[str]) -> str:
     """The known spelling of ``name``, whatever its letter case."""
     names = list(known)
     for candidate in names:
-        if candidate.lower() == name.strip().lower():
+        if composed(candidate).lower() == composed(name.strip()).lower():
             return candidate
     raise unknown_name(kind, name, names)
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
-from unicodedata import normalize
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from asgdro_plugin.data.spec import DatasetSpec
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, composed
 
 DEFAULT_DRAWS, DEFAULT_TRIALS = 20, 3
 BY_NAME = ("hparams", "grid", "search")
@@ -43,8 +42,7 @@ class Variant(Searching):
 
     @property
     def title(self) -> str:
-        """An accent is the same name however the editor composed it."""
-        return normalize("NFC", self.name.strip())
+        return composed(self.name.strip())
 
 
 class Experiment(Searching):

@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
-from asgdro_plugin.errors import UserError, unknown_name
+from asgdro_plugin.errors import UserError, composed, unknown_name
 from asgdro_plugin.records.repairs import load_predictions
 from asgdro_plugin.records.scores import split_and_score
 from asgdro_plugin.reporting.intervals import Scored, over_trials, percentiles, resampled
@@ -39,11 +38,11 @@ def compare(report: Report, name: str) -> None:
 
 def _references(cells: Sequence[Cell], name: str) -> dict[str, str]:
     """For each data set that has it, the title of the row that the name means."""
-    references, wanted = dict[str, str](), normalize("NFC", name.strip()).casefold()
+    references, wanted = dict[str, str](), composed(name.strip()).casefold()
     for dataset, table in grouped(cells, lambda cell: cell.dataset).items():
         runs = {cell.title: cell.example for cell in table}
         names = {t: (t, r.variant, r.args.get("variant") or "", r.args["algorithm"]) for t, r in runs.items()}
-        ranks = ([title for title in runs if names[title][rank].casefold() == wanted] for rank in range(4))
+        ranks = ([t for t in runs if composed(names[t][rank]).casefold() == wanted] for rank in range(4))
         if len(found := next(filter(None, ranks), [])) > 1:
             raise UserError(
                 f"On {dataset}, {name} may be any of: {'; '.join(found)}. Give --against one of them."

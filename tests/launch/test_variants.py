@@ -205,3 +205,14 @@ def test_the_winner_alone_runs_on_fresh_trials_and_is_all_that_a_report_counts(
             launch(plain.replace("[1e-4, 1e-1]", ranges), "--n_hparams", 1, "--n_fresh_trials", 1)
         rows = json.loads(asgdro("report", runs, "--format", "json", "--details").out)
         assert all(row["selected"][0]["hparams"]["lr"] < 1e-5 for row in rows if row["variant"] == "ASGDRO")
+
+
+@pytest.mark.parametrize("typed", ["\u00e9", "e\u0301"])
+@pytest.mark.parametrize("named", ["\u00e9", "e\u0301"])
+def test_flags_find_a_variant_however_its_accent_is_composed(asgdro, tmp_path, named, typed):
+    jobs = jobs_in(tmp_path, "n_hparams = 1\n" + variant(named) + variant("b"), algorithms=[typed])
+    assert {job.variant for job in jobs} == {"\u00e9"}
+    flags = ["--dataset", "ColoredDigits", "--steps", 1, "--variant", named]
+    asgdro("train", *flags, "--output_dir", tmp_path / "runs" / "a")
+    rows = json.loads(asgdro("report", tmp_path / "runs", "--against", typed, "--format", "json").out)
+    assert {row["variant"] for row in rows} == {named}
