@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from benchmarks import results
+from benchmarks.results import figures, page
 
 SWEEP = """
 steps = 40
@@ -26,27 +26,60 @@ hparams = { rho = 3 }
 REPORTED = ("mean", "stderr", "difference", "low", "high", "examples_low", "examples_high")
 
 
+def last_line(comment):
+    return page.with_tables(f"<!-- {comment} -->\n| outdated |\n").splitlines()[-1]
+
+
+def numbers_in(line):
+    return [float(figure) for figure in re.findall(r"-?\d+\.\d+", line.replace("−", "-"))]
+
+
+@pytest.fixture
+def swept(asgdro, tmp_path, monkeypatch):
+    def launch(dataset):
+        monkeypatch.setattr(figures, "FOLDER", tmp_path)
+        (tmp_path / "s.toml").write_text(SWEEP)
+        asgdro(
+            "sweep", "launch", tmp_path / "s.toml", "--datasets", dataset, "--output_dir", tmp_path / "runs"
+        )
+        return tmp_path / "runs"
+
+    return launch
+
+
 @pytest.mark.parametrize(
     ("dataset", "column"), [("ColoredDigits", "worst_group_acc"), ("DebugDigits", "Avg")]
 )
-def test_a_table_made_from_the_file_has_the_reports_figures(asgdro, tmp_path, monkeypatch, dataset, column):
-    monkeypatch.setattr(results, "FIGURES", tmp_path)
-    (tmp_path / "s.toml").write_text(SWEEP)
-    runs = tmp_path / "runs"
-    asgdro("sweep", "launch", tmp_path / "s.toml", "--datasets", dataset, "--output_dir", runs)
-    results.record("digits", runs)
-    line = results.with_tables(f"<!-- table: digits {column} -->\n| outdated |\n").splitlines()[-1]
-    shown = [float(figure) for figure in re.findall(r"-?\d+\.\d", line.replace("−", "-"))]
-
+def test_tables_made_from_the_file_have_the_reports_figures(asgdro, swept, dataset, column):
+    figures.write("digits", figures.accuracies(runs := swept(dataset)))
     rows = json.loads(asgdro("report", runs, "--against", "GroupDRO", "--format", "json").out)
-    (row,) = (r for r in rows if r["variant"] == "ASGDRO" and column in (r["metric"], r["test_env"]))
-    assert line.startswith("| ASGDRO |")
-    assert row["difference"] != 0
-    assert shown == pytest.approx([row[key] for key in REPORTED if row[key] is not None], abs=0.06)
+    row = {r["variant"]: r for r in rows if column in (r["metric"], r["test_env"])}
+    assert row["ASGDRO"]["difference"] != 0
+
+    compared = pytest.approx([v for key in REPORTED if (v := row["ASGDRO"][key]) is not None], abs=0.06)
+    assert last_line(f"methods: digits {column}").startswith("| ASGDRO |")
+    assert numbers_in(last_line(f"methods: digits {column}")) == compared
+    assert numbers_in(last_line(f"differences:\ndigits {column} Some digits\n")) == compared
+    scores = [row[name][key] for name in ("GroupDRO", "ASGDRO") for key in REPORTED[:2]]
+    assert numbers_in(last_line(f"scores: digits {column} Some digits")) == pytest.approx(scores, abs=0.06)
 
 
-def test_the_page_has_every_file_and_its_figures():
-    page = results.PAGE.read_text(encoding="utf-8")
-    named = {found[2].split()[0] for found in results.TABLE.finditer(page)}
-    assert named == {file.stem for file in results.FIGURES.glob("*.jsonl")}
-    assert results.with_tables(page) == page
+def test_the_hessian_table_has_the_commands_figures(asgdro, swept, tmp_path):
+    command = ["hessian", swept("ColoredDigits"), "--samples", 8, "--groups", "--format"]
+    (tmp_path / "measured.json").write_text(asgdro(*command, "json").out)
+    figures.write("flatness", figures.eigenvalues(tmp_path / "measured.json"))
+    made, printed = last_line("hessian: flatness"), asgdro(*command, "markdown").out.splitlines()[-1]
+    assert made.split("|")[1] == printed.split("|")[1]
+    assert len(numbers_in(made)) == 12
+    assert numbers_in(made)[::2] == pytest.approx(numbers_in(printed)[::2], rel=0.01)
+    assert numbers_in(made)[1::2] == pytest.approx(numbers_in(printed)[1::2], rel=0.1, abs=0.01)
+    assert str(tmp_path) not in (tmp_path / "flatness.jsonl").read_text()
+
+
+def test_the_manual_has_every_file_and_its_figures():
+    manual = "".join(path.read_text(encoding="utf-8") for path in page.PAGES)
+    named = {
+        found[3].split()[0] for found in page.TABLE.finditer(manual) if found[2] in ("methods", "hessian")
+    }
+    assert named == {file.stem for file in figures.FOLDER.glob("*.jsonl")}
+    assert page.with_tables(manual) == manual

@@ -38,7 +38,10 @@ def _comparison(rows: Sequence[Row]) -> Table:
     body = []
     for title, own in grouped(rows, lambda row: row["title"]).items():
         counts = [str(len({row["checkpoint"] for row in own})), " / ".join(_examples(own, p) for p in pools)]
-        means = (_mean([r["eigenvalues"][rank] for r in own if r["kind"] == pool]) for rank, pool in columns)
+        means = (
+            mean_and_error([r["eigenvalues"][rank] for r in own if r["kind"] == pool])
+            for rank, pool in columns
+        )
         body.append([title, *counts, *means])
     header = ["Algorithm", "Runs", "Examples", *(f"{_ranks(rows[0])[k]}, {pool}" for k, pool in columns)]
     datasets = " and ".join(dict.fromkeys(row["dataset"] for row in rows))
@@ -62,7 +65,7 @@ def _ranks(row: Row) -> list[str]:
     return [["Largest", "Second"][i] if i < 2 else f"No. {i + 1}" for i in range(len(row["eigenvalues"]))]
 
 
-def _mean(values: Sequence[float]) -> str:
+def mean_and_error(values: Sequence[float]) -> str:
     if not values:
         return "none"
     error = standard_error(values)

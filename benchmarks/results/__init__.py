@@ -1,0 +1,1 @@
+"""Keeps each trial's figures from finished sweeps, and makes the manual's tables from them."""

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import tyro
+
+from benchmarks.results import figures, page
+
+
+def record(name: str, runs: Path, /):
+    """Writes docs/results/NAME.jsonl from a sweep's folder, with a line for each row."""
+    figures.write(name, figures.accuracies(runs))
+
+
+def record_hessian(name: str, measured: Path, /):
+    """Writes docs/results/NAME.jsonl from the output of `asgdro hessian --format json`."""
+    figures.write(name, figures.eigenvalues(measured))
+
+
+def tables():
+    """Makes the tables in README.md and docs/ again."""
+    for path in page.PAGES:
+        path.write_text(page.with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in (record, record_hessian, tables)})

@@ -1,0 +1,71 @@
+"""The files in docs/results. Each line holds one row of a table, trial by trial."""
+
+import json
+from pathlib import Path
+
+from asgdro_plugin.reporting.comparison import compare
+from asgdro_plugin.reporting.curvature import POOLS
+from asgdro_plugin.reporting.results import build_report
+from asgdro_plugin.reporting.runs import grouped
+
+FOLDER = Path(__file__).parents[2] / "docs" / "results"
+REFERENCES = ("GroupDRO", "balanced ERM")
+HIDDEN = ", hidden layer"
+
+
+def write(name, rows):
+    lines = (json.dumps({"row": row, **figures}) + "\n" for row, figures in rows.items())
+    (FOLDER / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+def read(name):
+    lines = (FOLDER / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
+    return {row["row"]: row for row in map(json.loads, lines)}
+
+
+def references_of(name, rows):
+    """A row with a hidden layer is compared with rows that have it too."""
+    alike = (reference + HIDDEN * name.endswith(HIDDEN) for reference in REFERENCES)
+    return dict(zip(REFERENCES, (each if each in rows else None for each in alike), strict=True))
+
+
+def accuracies(runs):
+    report = build_report(runs, is_compared=True)
+    report.cells = [cell for cell in report.cells if cell.selection in ("validation", "training_domain")]
+    if report.left_out or len({cell.dataset for cell in report.cells}) != 1:
+        raise SystemExit("\n".join([f"{runs} must be one finished sweep on one data set.", *report.warnings]))
+    by_row = grouped(report.cells, lambda cell: cell.example.variant)
+    rows = {name: _row(cells, report) for name, cells in by_row.items()}
+    for reference in {each for name in rows for each in references_of(name, rows).values() if each}:
+        compare(report, reference)
+        for cell in report.cells:
+            name, interval = cell.example.variant, cell.difference and cell.difference.over_examples
+            if interval and name != reference and reference in references_of(name, rows).values():
+                by_column = rows[name]["over_examples"].setdefault(reference, {})
+                by_column[cell.test_env or cell.metric] = [round(end, 3) for end in interval]
+    return rows
+
+
+def _row(cells, report):
+    searched = [run.hparams for run in report.searches if run.variant == cells[0].example.variant]
+    varied = sorted({name for each in searched for name in each if each[name] != searched[0].get(name)})
+    picks = {cell.test_env or "all": cell.picks for cell in cells if cell.picks}
+    return {
+        "marks": list(cells[0].example.marks),
+        "trials": [str(trial) for trial in cells[0].by_trial],
+        "test": {cell.test_env or cell.metric: [round(v, 3) for v in cell.values] for cell in cells},
+        "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
+        "winner": {env: {name: own[0].run.hparams[name] for name in varied} for env, own in picks.items()},
+        "over_examples": {},
+    }
+
+
+def eigenvalues(measured):
+    pooled = (row for row in json.loads(measured.read_bytes()) if row["kind"] in POOLS)
+    return {
+        title: {
+            pool: [[float(f"{value:.4g}") for value in trial["eigenvalues"]] for trial in trials]
+            for pool, trials in grouped(rows, lambda row: row["kind"]).items()
+        }
+        for title, rows in grouped(pooled, lambda row: row["title"]).items()
+    }
