@@ -1,8 +1,10 @@
 """The feature cache: a frozen part's outputs, computed once for each (weights, preprocessing, content)."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from asgdro_plugin.records.shard_store import ShardStore
 
 log = logging.getLogger(__name__)
 BATCH_SIZE = 32
+MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
 MOST_BYTES_IN_MEMORY = 2**26
@@ -97,18 +100,27 @@ class Features:
         return digests
 
     def fill(self) -> None:
-        row_of = {key: row for row, key in self._keys.items()}
-        if self._store and self._store.missing(row_of):
-            with self._store.filling():
-                # Texts of like length need little padding.
-                rows = sorted((row_of[key] for key in self._store.missing(row_of)), key=self._size_of)
-                if rows:
-                    self._fill(self._store, rows)
+        """Jobs that start together each take the next free share of the examples."""
+        row_of, store = {key: row for row, key in self._keys.items()}, self._store
+        if not (store and (missing := store.missing(row_of))):
+            return
+        self._announce(store, [row_of[key] for key in missing])
+        # Texts of like length need little padding.
+        keys = sorted(row_of, key=lambda key: self._size_of(row_of[key]))
+        count, left = min(MOST_SHARES, math.ceil(len(keys) / EXAMPLES_FOR_A_SHARE)), len(missing)
+        with progress.task("Computing features", left) as advance, closing(store.shares(count)) as shares:
+            for share in shares:
+                lacking = set(store.missing(row_of))
+                advance(left - len(lacking))  # What other jobs have done meanwhile
+                rows = [row_of[key] for key in keys[share::count] if key in lacking]
+                left = len(lacking) - len(rows)
+                if rows and not self._fill(store, rows, advance):
+                    break
 
     def _size_of(self, row: int) -> int:
         return self._sizes.get(row, 1)
 
-    def _fill(self, store: ShardStore, rows: list[int]) -> None:
+    def _announce(self, store: ShardStore, rows: list[int]) -> None:
         needed = self._unit_bytes * (sum(map(self._size_of, rows)) if self._cache.by_token else len(rows))
         log.info(
             "Caching the features of %s examples: %s in %s.", f"{len(rows):,}", decimal(needed), store.folder
@@ -118,25 +130,28 @@ class Features:
                 f"The cache needs {decimal(needed)}, but its disk has {decimal(store.free_bytes())} free. "
                 'Run `asgdro cache --clear`, give another --cache_dir, or set "feature_cache": false.'
             )
+
+    def _fill(self, store: ShardStore, rows: list[int], advance: Callable[[int], None]) -> bool:
+        """False once the store has no more room."""
         split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
         order, device = InOrder(len(rows), BATCH_SIZE), self._cache.frozen.identity.device
         batches = load_batches(
             split, order, order.numbers, seed=0, workers=self._cache.workers, device=device
         )
         unsaved, saved_at = dict[bytes, bytes](), time.monotonic()
-        with progress.task("Computing features", len(rows)) as advance:
-            try:
-                for batch in batches:
-                    unsaved |= self._entries(batch.groups.tolist(), self._encoded(batch.inputs))
-                    advance(len(batch.groups))
-                    is_late = time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES
-                    if is_late or sum(map(len, unsaved.values())) > MOST_BYTES_BETWEEN_WRITES:
-                        has_room, unsaved, saved_at = store.write(unsaved), {}, time.monotonic()
-                        if not has_room:
-                            break
-            finally:
-                store.write(unsaved)
-                batches.close()
+        try:
+            for batch in batches:
+                unsaved |= self._entries(batch.groups.tolist(), self._encoded(batch.inputs))
+                advance(len(batch.groups))
+                is_late = time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES
+                if is_late or sum(map(len, unsaved.values())) > MOST_BYTES_BETWEEN_WRITES:
+                    has_room, unsaved, saved_at = store.write(unsaved), {}, time.monotonic()
+                    if not has_room:
+                        break
+        finally:
+            has_room = store.write(unsaved)
+            batches.close()
+        return has_room
 
     def _entries(self, rows: Sequence[int], features: Sequence[Tensor]) -> dict[bytes, bytes]:
         for row in rows if isinstance(self.source, ImageFiles) else ():

@@ -10,7 +10,8 @@ import shutil
 import struct
 import uuid
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -134,18 +135,31 @@ class ShardStore:
         ).free
 
     @contextmanager
-    def filling(self) -> Iterator[None]:
-        """Wait for any other job that is filling the store, so that the work is done once."""
+    def filling(self, share: int = 0, *, waits: bool = True) -> Iterator[bool]:
+        """Keeps other jobs from a share of the work, so that it is done once. False if another has it."""
         with ExitStack() as held:
+            is_ours = True
             with suppress(OSError, NotImplementedError):  # The lock only saves time.
                 self.folder.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(self.folder / ".lock")
+                lock = FileLock(self.folder / f".lock{share or ''}")
                 try:
                     held.enter_context(lock.acquire(blocking=False))
                 except Timeout:
-                    log.warning("Waiting for another job to fill the cache %s.", self.folder)
-                    held.enter_context(lock.acquire())
-            yield
+                    if is_ours := waits:
+                        log.warning("Waiting for another job to fill the cache %s.", self.folder)
+                        held.enter_context(lock.acquire())
+            yield is_ours
+
+    def shares(self, count: int) -> Generator[int, None, None]:
+        """Each share in turn, under its lock. Those that other jobs hold come last."""
+        turns = deque((share, False) for share in range(count))
+        while turns:
+            share, waits = turns.popleft()
+            with self.filling(share, waits=waits) as is_ours:
+                if is_ours:
+                    yield share
+                else:
+                    turns.append((share, True))
 
 
 def _read(path: str, offset: int, length: int) -> bytes:

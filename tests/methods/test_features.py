@@ -109,31 +109,40 @@ def test_filling_shows_progress(embed, paths, monkeypatch, capsys):
 JOB = """
 import pathlib, sys, time
 from asgdro_plugin.methods.algorithms.clip import CLIP
-from tests.methods.test_features import cached, np
+from tests.methods.test_features import cached, features, np
 cache, meeting = CLIP(clip_backbone=sys.argv[1]).embeddings(), pathlib.Path(sys.argv[2])
+features.EXAMPLES_FOR_A_SHARE = int(sys.argv[3])
+def meet(stage, jobs):
+    meeting.with_name(stage + meeting.name).touch()
+    for _ in range(12_000):
+        if len(list(meeting.parent.glob(stage + "*"))) < jobs:
+            time.sleep(0.01)
 def note(_, inputs):
     if len(inputs[0]) > 1:
-        print("encoding")
+        print(len(inputs[0]))
+        meet("encoding", -(-5 // features.EXAMPLES_FOR_A_SHARE))
         time.sleep(1)
 cache.frozen.model.visual.register_forward_pre_hook(note)
-meeting.touch()
-for _ in range(12_000):
-    if len(list(meeting.parent.glob("ready*"))) < 2:
-        time.sleep(0.01)
-print(cached(cache, sys.argv[3:]).load(np.arange(5)).sum().item())
+meet("ready", 2)
+print(cached(cache, sys.argv[4:]).load(np.arange(5)).sum().item())
 """
 
 
-def test_jobs_that_start_together_share_the_work(embed, paths, tiny_clip, tmp_path):
+@pytest.mark.parametrize(("share", "batches"), [(5, [[], ["5"]]), (3, [["2"], ["3"]])])
+def test_jobs_that_start_together_share_the_work(embed, paths, tiny_clip, tmp_path, share, batches):
+    def job(name):
+        return forked("-c", JOB, tiny_clip, tmp_path / name, str(share), *paths, cwd=ROOT).stdout.split()
+
     with ThreadPoolExecutor() as pool:
-        outputs = list(
-            pool.map(
-                lambda i: forked("-c", JOB, tiny_clip, tmp_path / f"ready{i}", *paths, cwd=ROOT).stdout, "01"
-            )
-        )
-    assert "".join(outputs).count("encoding") == 1
-    assert outputs[0].split()[-1] == outputs[1].split()[-1]
+        outputs = list(pool.map(job, "01"))
+    assert sorted(lines[:-1] for lines in outputs) == batches
+    assert outputs[0][-1] == outputs[1][-1]
     assert embed(paths) == 0
+
+
+def test_one_job_does_every_share(embed, paths, monkeypatch):
+    monkeypatch.setattr(features, "EXAMPLES_FOR_A_SHARE", 2)
+    assert [embed(paths[:2]), embed(paths), embed(paths)] == [2, 3, 0]
 
 
 def test_no_flipped_bit_gives_a_wrong_row(tmp_path):
