@@ -51,8 +51,10 @@ def tiny_pacs(tmp_path):
 def asgdro(capsys):
     """Runs the command in this process."""
     from asgdro_plugin.cli.main import main
+    from asgdro_plugin.errors import warn_once
 
     def call(*arguments, status=0):
+        warn_once.cache_clear()  # As in a new process
         try:
             returned = main([str(argument) for argument in arguments])
         except SystemExit as stop:

@@ -12,7 +12,7 @@ from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.errors import UserError, check_least, match_name
+from asgdro_plugin.errors import UserError, check_least, match_name, warn_once
 from asgdro_plugin.hparams import draw, fixed, parse_json
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
@@ -192,5 +192,5 @@ def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict
         raise UserError(f"The domains of {dataset.name} are its groups. Remove infer_groups.")
     idle = algorithm.of(values).inert() | (given.keys() - readers.keys())
     if ignored := sorted(name for name in idle & given.keys() if _is_set(name, given[name])):
-        log.warning("%s does not use %s with these settings.", algorithm.__name__, ", ".join(ignored))
+        warn_once(f"{algorithm.__name__} does not use {', '.join(ignored)} with these settings.")
     return values

@@ -73,6 +73,14 @@ def test_a_listed_command_is_the_same_job(asgdro, tmp_path):
     assert asgdro("sweep", "status", *flags).out == "1 jobs: 1 done\n"
 
 
+def test_a_search_warns_once_of_an_unused_name(asgdro, tmp_path):
+    flags = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--hparams", '{"xrm_lr": 1}', "--dry_run"]
+    said = asgdro(
+        "sweep", "launch", *flags, "--search", '{"lr": {"log": [0.1, 1]}}', "--output_dir", tmp_path
+    )
+    assert said.err.count("ERM does not use xrm_lr") == 1
+
+
 @pytest.mark.parametrize("file", sorted((ROOT / "sweeps").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_sweep_file_expands(file):
     named = {"datasets": ["ColoredDigits"]} if file.stem == "compare_heads" else {}
