@@ -10,7 +10,7 @@ import torch
 
 from asgdro_plugin import load_run
 from asgdro_plugin.data.inputs.numbers import read_numbers
-from asgdro_plugin.errors import UserError, warn_once
+from asgdro_plugin.errors import UserError
 from tests.support import load_data, read_records
 
 HEADER = ["age", "town", "label", "group"]
@@ -57,7 +57,6 @@ def test_a_table_to_predictions(train, asgdro, tmp_path, backbone):
     train(write(tmp_path / "a.csv", [HEADER, *ROWS]), "age", "town", backbone=backbone)
     assert read_records(tmp_path / "run")[-1]["test_worst_group_acc"] == 1
     new = write(tmp_path / "new.csv", [["Town", "other", "age"], ["z", "x", "41,5"], ["a", "x", "1"]], ";")
-    warn_once.cache_clear()
     printed = asgdro("predict", tmp_path / "run", new)
     assert (answers(printed), "town has categories that training lacked" in printed.err) == (
         ["old", "young"],
