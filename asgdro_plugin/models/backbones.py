@@ -1,4 +1,4 @@
-"""Image backbones: one of our small CNNs, a timm or Hugging Face name, or a local path."""
+"""Image backbones: ``small_cnn``, a timm or Hugging Face name, or a local path."""
 
 from collections.abc import Sequence
 from inspect import signature
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.hub import loading_weights, looks_like_path, read_config, transformers_model
 from asgdro_plugin.models.settings import Network
-from asgdro_plugin.models.small_cnn import SMALL_CNNS
+from asgdro_plugin.models.small_cnn import small_cnn
 
 
 def backbone_name(hparams: Network) -> str:
@@ -29,8 +29,8 @@ def backbone_name(hparams: Network) -> str:
 
 def image_backbone(name: str, input_shape: Sequence[int], *, pretrained: bool) -> nn.Module:
     """A module from images of ``input_shape`` to one feature vector each."""
-    if name in SMALL_CNNS:
-        return SMALL_CNNS[name](*input_shape)
+    if name == "small_cnn":
+        return small_cnn(*input_shape)
     path = Path(name).expanduser()
     with loading_weights("backbone", name):
         if path.is_file():
@@ -57,7 +57,7 @@ def _is_timm_name(name: str) -> bool:
 def _unknown_backbone(name: str) -> UserError:
     import timm
 
-    guess = closest(name, [*SMALL_CNNS, *timm.list_models(), *timm.list_pretrained()])
+    guess = closest(name, ["small_cnn", *timm.list_models(), *timm.list_pretrained()])
     hint = f" Did you mean {guess!r}?" if guess else ""
     return UserError(
         f"Unknown backbone {name!r}.{hint} Give small_cnn, a timm name such as resnet18.a1_in1k, "

@@ -1,12 +1,9 @@
-"""Small networks for small images, quick on a CPU."""
-
-import math
+"""A small network for small images, quick on a CPU."""
 
 from torch import nn
 
 FEATURES = 64
 LARGEST_FINAL_MAP = 4
-LARGEST_POOLED_MAP = 8
 
 
 def small_cnn(channels: int, height: int, width: int) -> nn.Module:
@@ -19,19 +16,3 @@ def small_cnn(channels: int, height: int, width: int) -> nn.Module:
         height, width = -(-height // stride), -(-width // stride)
         channels, filters, stride = filters, min(2 * filters, FEATURES), 2
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, FEATURES), nn.ReLU())
-
-
-def small_cnn_bn(channels: int, height: int, width: int) -> nn.Module:
-    """With batch norm. A first and a last convolution keep the map's size, and the last map is averaged."""
-    halvings = max(0, math.ceil(math.log2(max(height, width) / LARGEST_POOLED_MAP)))
-    layers: list[nn.Module] = []
-    strides = [1, *[2] * halvings, 1]
-    for place, stride in enumerate(strides, start=1):
-        filters = FEATURES if place == len(strides) else min(8 * 2**place, FEATURES)
-        convolution = nn.Conv2d(channels, filters, 3, stride, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU()]
-        channels = filters
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
-SMALL_CNNS = {"small_cnn": small_cnn, "small_cnn_bn": small_cnn_bn}

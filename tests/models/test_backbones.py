@@ -19,9 +19,8 @@ def features(shape=(3, 32, 32), **hparams):
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 8), (2, 28, 28), (1, 2, 2), (3, 100, 37)])
-@pytest.mark.parametrize("name", ["small_cnn", "small_cnn_bn"])
-def test_small_cnn_takes_any_size(name, shape):
-    assert features(shape, backbone=name).shape == (2, 64)
+def test_small_cnn_takes_any_size(shape):
+    assert features(shape, backbone="small_cnn").shape == (2, 64)
 
 
 def test_a_transformer_is_built_for_the_image_size():

@@ -26,8 +26,7 @@ CONFIGS = {
     "hf_bert": transformers.BertConfig(vocab_size=30, **SIZES),
     "hf_distilbert": transformers.DistilBertConfig(vocab_size=30, dim=8, hidden_dim=8, n_layers=3, n_heads=1),
 }
-FAMILIES = ["small_cnn", "small_cnn_bn", "test_resnet", "test_vit", "test_convnext", "test_efficientnet"]
-FAMILIES += CONFIGS
+FAMILIES = ["small_cnn", "test_resnet", "test_vit", "test_convnext", "test_efficientnet", *CONFIGS]
 
 
 def build(name, folder, blocks):
