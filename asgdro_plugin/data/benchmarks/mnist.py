@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, Boxes, Noise, locate
+from asgdro_plugin.data.benchmarks.jitter import Jittered
+from asgdro_plugin.data.benchmarks.specs import MNIST_FILES, Boxes, Digits, locate
 from asgdro_plugin.data.fixed_splits import with_fixed_splits
 from asgdro_plugin.data.grouped import GroupedData, Rows, Sources, TensorSource
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
@@ -88,11 +89,14 @@ def load_cmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     sixths, flip_rates = map(np.array, zip(*CMNIST_SPLITS, strict=True))
     split_of = np.searchsorted(sixths.cumsum() * len(digits) // 6, np.arange(len(digits)), side="right")
     draws = np.random.RandomState(0).rand(2 * len(digits))
-    in_turn = Noise.of(request.hparams).cmnist_draw == "authors"  # An image's label, then its colour
+    settings = Digits.of(request.hparams)
+    in_turn = settings.cmnist_draw == "authors"  # An image's label, then its colour
     for_labels, for_colours = draws.reshape(-1, 2).T if in_turn else draws.reshape(2, -1)
     classes = _flipped((digits >= 5).long(), LABEL_NOISE, for_labels)
     colours = _flipped(classes, flip_rates[split_of], for_colours)
     sources, names = Sources.in_memory(_Bytes(_coloured(images, colours))), ("0-4", "5-9")
+    if settings.digit_jitter and settings.data_augmentation:
+        sources = sources._replace(augmented=Jittered(sources.plain, settings.digit_jitter))
     groups = [f"{name}, {colour}" for name in names for colour in ("red", "green")]
     return with_fixed_splits(sources, classes, 2 * classes + colours, split_of, names, groups, (0, 1, 0, 1))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from asgdro_plugin.data.inputs.images import own_normalisation
+from asgdro_plugin.data.inputs.images import Augmenting, own_normalisation
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.data.wilds.recipes import RECIPES, RHO_GRID
 from asgdro_plugin.errors import UserError
@@ -30,10 +30,11 @@ class Boxes(Settings):
     box_agreement: float = option(0.95, "How often the box agrees with the class", ge=0, le=1, is_tuned=False)
 
 
-class Noise(Settings):
+class Digits(Augmenting):
     cmnist_draw: Literal["authors", "labels_first"] = option(
         "labels_first", "The order in which CMNIST's flips are drawn", is_tuned=False
     )
+    digit_jitter: float = option(0.0, "How far CMNIST's training digits are moved at random", ge=0, le=3)
 
 
 def metashift_folders(name: str) -> list[tuple[str, str, str]]:
@@ -103,7 +104,7 @@ _DIGITS |= {"lr": power_of_ten(1e-3, -3.5, -2)}
 SPECS = [
     DatasetSpec("ColoredDigits", f"{__package__}.digits:load_colored", _DIGITS),
     replace(
-        _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, Noise, **_SGD, epochs=50),
+        _entry("CMNIST", "mnist:load_cmnist", "MNIST/raw", 0.8, Digits, **_SGD, epochs=50),
         revised=lambda given: fixed(cmnist_draw="authors"),
     ),
     _entry("HCMNIST", "mnist:load_hcmnist", "MNIST/raw", 0.2, Boxes, **_HCMNIST),
