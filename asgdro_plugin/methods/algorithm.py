@@ -30,6 +30,7 @@ class Algorithm(Stepping, Sampling, Pacing):
         1, "The release of the defaults that the run takes", is_tuned=False
     )
     score_selection_only: bool = option(False, "Scores the other splits only once, for the selected model")
+    scoring_precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Of the passes that score a run")
 
     defaults: ClassVar[Space] = {}
     """Other defaults and draws for inherited hyperparameters."""

@@ -1,4 +1,4 @@
-"""Training in half precision."""
+"""Training and scoring in half precision."""
 
 import torch
 

@@ -11,6 +11,7 @@ from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.loading import InOrder, Loader, Order
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.methods.method import Method
+from asgdro_plugin.methods.precision import in_precision
 from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.team import Team
@@ -19,8 +20,9 @@ from asgdro_plugin.training.team import Team
 class Evaluator:
     """It keeps its loader workers from one evaluation to the next, so it must be closed."""
 
-    def __init__(self, method: Method, data: GroupedData, team: Team) -> None:
+    def __init__(self, method: Method, data: GroupedData, team: Team, precision: str = "fp32") -> None:
         self._method, self._data, self._team = method, data, team
+        self._outputs = in_precision(method.__call__, precision, team.device)
         self._batches = {
             n: InOrder(len(split), method.evaluation_batch) for n, split in data.evaluation.items()
         }
@@ -51,7 +53,7 @@ class Evaluator:
 
     @torch.no_grad()
     def _predict(self, inputs: Any) -> Tensor:
-        outputs: Tensor = self._method(inputs).float().cpu()
+        outputs: Tensor = self._outputs(inputs).float().cpu()
         if not outputs.isfinite().all():  # Their argmax would still give an accuracy.
             raise UserError(
                 "Training has diverged: the model's outputs are not finite. Lower lr or rho, set "

@@ -48,8 +48,8 @@ class _Share:
 class Steps:
     def __init__(self, state: RunState, data: GroupedData, seed: int, stop: StopRequest) -> None:
         self._state, self._data, self._seed, self._stop = state, data, seed, stop
-        self._saved_at, self._evaluator = time.monotonic(), Evaluator(state.method, data, state.team)
-        self._is_lazy = state.plan.algorithm.score_selection_only
+        self._evaluator = Evaluator(state.method, data, state.team, state.plan.algorithm.scoring_precision)
+        self._saved_at, self._is_lazy = time.monotonic(), state.plan.algorithm.score_selection_only
 
     def run(self) -> None:
         state, start, total = self._state, self._state.step + 1, self._state.schedule.steps

@@ -83,6 +83,22 @@ def test_scoring_only_what_selection_reads_gives_the_same_report(asgdro, train, 
     assert scored == [torch.load(full / "selected.pt")["step"]]
 
 
+def test_scoring_in_half_precision_leaves_training_as_it_was(train):
+    def note(layer, inputs, outputs):
+        if isinstance(layer, torch.nn.Linear):
+            types.add((torch.is_grad_enabled(), outputs.dtype))
+
+    types, plain = set(), train("plain", steps=20)
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        half = train("half", steps=20, scoring_precision="bf16")
+    assert (False, torch.bfloat16) in types
+    assert (True, torch.bfloat16) not in types
+    torch.testing.assert_close(
+        *(torch.load(run / "last.pt")["model"] for run in (plain, half)), atol=0, rtol=0
+    )
+    assert read_records(half)[-1]["val_acc"] == pytest.approx(read_records(plain)[-1]["val_acc"], abs=0.02)
+
+
 def test_evaluations_share_their_workers(train, tiny_pacs, monkeypatch):
     started, start = [], _MultiProcessingDataLoaderIter.__init__
     monkeypatch.setattr(_MultiProcessingDataLoaderIter, "__init__", lambda *a: started.append(start(*a)))

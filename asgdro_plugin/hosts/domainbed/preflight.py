@@ -85,7 +85,7 @@ def _read_inside_the_host() -> set[str]:
         for ours in for_hosts(ALGORITHMS.every()).values()
         for n in (*ours.names(), *ours.space_in_domainbed())
     }
-    return names - Sampling.names() - Pacing.names() - {"score_selection_only"}
+    return names - Sampling.names() - Pacing.names() - {"score_selection_only", "scoring_precision"}
 
 
 def check_names(algorithm: str, hparams: Mapping[str, Any]) -> None:
