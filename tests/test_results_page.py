@@ -64,6 +64,17 @@ def test_tables_made_from_the_file_have_the_reports_figures(asgdro, swept, datas
     assert numbers_in(last_line(f"scores: digits {column} Some digits")) == pytest.approx(scores, abs=0.06)
 
 
+def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(swept, tmp_path):
+    figures.write("tried", figures.validation_scores(runs := swept("ColoredDigits")))
+    logs = [path.read_text().splitlines() for path in runs.glob("*ASGDRO*trial[123]/results.jsonl")]
+    best = [100 * max(json.loads(line)["val_worst_group_acc"] for line in lines) for lines in logs]
+    assert len(best) == 3
+    made = last_line("validation: tried worst_group_acc")
+    assert made.startswith("| ASGDRO |")
+    assert numbers_in(made)[0] == pytest.approx(sum(best) / 3, abs=0.06)
+    assert figures.read("tried")["ASGDRO"].keys() == {"row", "acc", "worst_group_acc"}
+
+
 def test_the_hessian_table_has_the_commands_figures(asgdro, swept, tmp_path):
     command = ["hessian", swept("ColoredDigits"), "--samples", 8, "--groups", "--format"]
     (tmp_path / "measured.json").write_text(asgdro(*command, "json").out)
@@ -78,8 +89,7 @@ def test_the_hessian_table_has_the_commands_figures(asgdro, swept, tmp_path):
 
 def test_the_manual_has_every_file_and_its_figures():
     manual = "".join(path.read_text(encoding="utf-8") for path in page.PAGES)
-    named = {
-        found[3].split()[0] for found in page.TABLE.finditer(manual) if found[2] in ("methods", "hessian")
-    }
+    whole = ("methods", "validation", "hessian")
+    named = {found[3].split()[0] for found in page.TABLE.finditer(manual) if found[2] in whole}
     assert named == {file.stem for file in figures.FOLDER.glob("*.jsonl")}
     assert page.with_tables(manual) == manual

@@ -10,6 +10,11 @@ def record(name: str, runs: Path, /):
     figures.write(name, figures.accuracies(runs))
 
 
+def record_validation(name: str, runs: Path, /):
+    """The same with validation scores alone, for a sweep that chooses a setting."""
+    figures.write(name, figures.validation_scores(runs))
+
+
 def record_hessian(name: str, measured: Path, /):
     """Writes docs/results/NAME.jsonl from the output of `asgdro hessian --format json`."""
     figures.write(name, figures.eigenvalues(measured))
@@ -22,4 +27,5 @@ def tables():
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in (record, record_hessian, tables)})
+    commands = (record, record_validation, record_hessian, tables)
+    tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in commands})

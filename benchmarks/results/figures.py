@@ -11,6 +11,7 @@ from asgdro_plugin.reporting.runs import grouped
 FOLDER = Path(__file__).parents[2] / "docs" / "results"
 REFERENCES = ("GroupDRO", "balanced ERM")
 HIDDEN = ", hidden layer"
+ON_VALIDATION = ("acc", "worst_group_acc", "adj_acc_avg", "acc_wg")
 
 
 def write(name, rows):
@@ -29,11 +30,16 @@ def references_of(name, rows):
     return dict(zip(REFERENCES, (each if each in rows else None for each in alike), strict=True))
 
 
-def accuracies(runs):
+def _report(runs):
     report = build_report(runs, is_compared=True)
     report.cells = [cell for cell in report.cells if cell.selection in ("validation", "training_domain")]
     if report.left_out or len({cell.dataset for cell in report.cells}) != 1:
         raise SystemExit("\n".join([f"{runs} must be one finished sweep on one data set.", *report.warnings]))
+    return report
+
+
+def accuracies(runs):
+    report = _report(runs)
     by_row = grouped(report.cells, lambda cell: cell.example.variant)
     rows = {name: _row(cells, report) for name, cells in by_row.items()}
     for reference in {each for name in rows for each in references_of(name, rows).values() if each}:
@@ -57,6 +63,19 @@ def _row(cells, report):
         "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
         "winner": {env: {name: own[0].run.hparams[name] for name in varied} for env, own in picks.items()},
         "over_examples": {},
+    }
+
+
+def validation_scores(runs):
+    """No test score is kept, so none can sway a choice."""
+    picks = {cell.example.variant: cell.picks for cell in _report(runs).cells if cell.picks}
+    return {
+        name: {
+            metric: [round(100 * pick.record[f"val_{metric}"], 3) for pick in own]
+            for metric in ON_VALIDATION
+            if f"val_{metric}" in own[0].record
+        }
+        for name, own in picks.items()
     }
 
 

@@ -41,6 +41,14 @@ def differences(request):
         yield [title, _score(rows["ASGDRO"], column), *_differences(rows, "ASGDRO", REFERENCES, column)]
 
 
+def validation(request):
+    """`FILE COLUMN...`: a line for each setting that was tried."""
+    name, *columns = request.split()
+    yield ["On validation", *(TITLES[column] for column in columns)]
+    for title, row in read(name).items():
+        yield [title, *(_mean(row[column]) for column in columns)]
+
+
 def hessian(request):
     """`FILE`"""
     ranks = ("Largest", "Second")
@@ -50,7 +58,7 @@ def hessian(request):
         yield [name, *(mean_and_error(trials) for pools in by_rank for trials in pools)]
 
 
-KINDS = {kind.__name__: kind for kind in (methods, scores, differences, hessian)}
+KINDS = {kind.__name__: kind for kind in (methods, scores, differences, validation, hessian)}
 TABLE = re.compile(rf"^(<!-- ({'|'.join(KINDS)}):([^>]+)-->\n)(?:\|.*\n)*", re.MULTILINE)
 
 
@@ -71,7 +79,11 @@ def _lines(request):
 
 
 def _score(row, column):
-    return f"{fmean(row['test'][column]):.1f} ± {standard_error(row['test'][column]):.1f}"
+    return _mean(row["test"][column])
+
+
+def _mean(trials):
+    return f"{fmean(trials):.1f} ± {standard_error(trials):.1f}"
 
 
 def _difference_titles(references):
