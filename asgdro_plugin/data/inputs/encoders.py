@@ -1,4 +1,4 @@
-"""The defaults of a run on a frozen encoder. docs/results.md gives the validation scores behind them."""
+"""The defaults of a run on a frozen encoder. docs/defaults.md gives the validation scores behind them."""
 
 from collections.abc import Mapping
 from math import log10

@@ -30,7 +30,7 @@ def digit_clip(tmp_path_factory):
 
 @pytest.mark.parametrize(("held_out", "trained"), [(1, 2), (2, 1)])
 def test_prompts_beat_zero_shot_on_a_rotation_that_they_trained_on(train, digit_clip, held_out, trained):
-    """It also prints the held-out rotation's scores, for docs/results.md. There they do not always win."""
+    """It also prints the held-out rotation's scores, for docs/dplclip.md. There they do not always win."""
     hparams = {"clip_backbone": digit_clip, "optimizer": "adam"}
     last = {name: train("DebugDigits", name, "--test_envs", held_out, **hparams)[-1] for name in FAMILY}
     for key in (f"env{trained}_out_acc", f"env{held_out}_in_acc"):
