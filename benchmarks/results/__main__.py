@@ -1,8 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import tyro
 
-from benchmarks.results import figures, page
+from benchmarks.results import ensembles, figures, page
 
 
 def record(name: str, runs: Path, /):
@@ -13,6 +14,16 @@ def record(name: str, runs: Path, /):
 def record_validation(name: str, runs: Path, /):
     """The same with validation scores alone, for a sweep that chooses a setting."""
     figures.write(name, figures.validation_scores(runs))
+
+
+def record_votes(name: str, runs: Path, /, voters: int = 5):
+    """The same for one row's trials, alone and voting. Their number must be a multiple of `voters`."""
+    figures.write(name, ensembles.votes(runs, voters))
+
+
+def join_features(table: Path, runs: list[Path], /):
+    """Writes an .npz with the runs' frozen features side by side, and no test example."""
+    np.savez(table, **ensembles.joined_features(runs))
 
 
 def record_hessian(name: str, measured: Path, /):
@@ -27,5 +38,5 @@ def tables():
 
 
 if __name__ == "__main__":
-    commands = (record, record_validation, record_hessian, tables)
+    commands = (record, record_validation, record_votes, join_features, record_hessian, tables)
     tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in commands})

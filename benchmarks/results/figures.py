@@ -30,7 +30,7 @@ def references_of(name, rows):
     return dict(zip(REFERENCES, (each if each in rows else None for each in alike), strict=True))
 
 
-def _report(runs):
+def report_of(runs):
     report = build_report(runs, is_compared=True)
     report.cells = [cell for cell in report.cells if cell.selection in ("validation", "training_domain")]
     if report.left_out or len({cell.dataset for cell in report.cells}) != 1:
@@ -39,7 +39,7 @@ def _report(runs):
 
 
 def accuracies(runs):
-    report = _report(runs)
+    report = report_of(runs)
     by_row = grouped(report.cells, lambda cell: cell.example.variant)
     rows = {name: _row(cells, report) for name, cells in by_row.items()}
     for reference in {each for name in rows for each in references_of(name, rows).values() if each}:
@@ -68,7 +68,7 @@ def _row(cells, report):
 
 def validation_scores(runs):
     """No test score is kept, so none can sway a choice."""
-    picks = {cell.example.variant: cell.picks for cell in _report(runs).cells if cell.picks}
+    picks = {cell.example.variant: cell.picks for cell in report_of(runs).cells if cell.picks}
     return {
         name: {
             metric: [round(100 * pick.record[f"val_{metric}"], 3) for pick in own]
