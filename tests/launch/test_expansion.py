@@ -83,7 +83,7 @@ def test_a_search_warns_once_of_an_unused_name(asgdro, tmp_path):
 
 @pytest.mark.parametrize("file", sorted((ROOT / "sweeps").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_sweep_file_expands(file):
-    named = {"datasets": ["ColoredDigits"]} if file.stem == "compare_heads" else {}
+    named = {"datasets": ["ColoredDigits"]} if file.stem in ("compare_heads", "tune_defaults") else {}
     counts = Counter(job.algorithm for job in jobs_of(file, **named))
     expected = {"smoke": 5, "domainbed_dplclip": 0, "domainbed_resnet50": 1320, "wilds": 6 + 7 * 18}
     grids = {"cmnist": 1, "multinli": 1, "metashift": 4, "civilcomments": 4, "celeba": 12, "waterbirds": 18}
@@ -91,6 +91,7 @@ def test_every_sweep_file_expands(file):
     expected |= {"cheap_modes": 40, "small_cmnist": 6, "small_hcmnist": 6, "small_pacs": 24, "main_table": 30}
     expected |= {"compare_heads": 3 * 20, "compare_domains": 2 * 20 * 4, "compare_last_block": 2 * 12}
     expected |= {"tune_waterbirds": 8 * 8, "compare_cmnist": 12, "tune_cmnist": 5 * 2, "best_cmnist": 5}
+    expected |= {"tune_defaults": 6 * 5}
     assert counts["ASGDRO"] == expected[file.stem]
     if file.stem in ("main_table", "cmnist", "waterbirds", "celeba", "civilcomments"):
         assert len(counts.keys() - {"DFR"}) == 12
