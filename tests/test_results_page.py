@@ -69,10 +69,24 @@ def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(sw
     logs = [path.read_text().splitlines() for path in runs.glob("*ASGDRO*trial[123]/results.jsonl")]
     best = [100 * max(json.loads(line)["val_worst_group_acc"] for line in lines) for lines in logs]
     assert len(best) == 3
-    made = last_line("validation: tried worst_group_acc")
-    assert made.startswith("| ASGDRO |")
+    table = page.with_tables("<!-- validation: tried worst_group_acc -->\n").splitlines()
+    [made] = [line for line in table if line.startswith("| ASGDRO |")]
     assert numbers_in(made)[0] == pytest.approx(sum(best) / 3, abs=0.06)
     assert figures.read("tried")["ASGDRO"].keys() == {"row", "acc", "worst_group_acc"}
+
+
+def test_validation_scores_need_no_test_split_but_a_finished_run(asgdro, tmp_path):
+    rows = "".join(f"{i % 2},{i % 2},{i // 2 % 2},{'train' if i < 8 else 'val'}\n" for i in range(16))
+    (table := tmp_path / "t.csv").write_text(f"x,label,group,split\n{rows}")
+    run = tmp_path / "run"
+    asgdro("train", "--dataset", table, "--feature_columns", "x", "--steps", 2, "--output_dir", run)
+    best = max(
+        json.loads(line)["val_worst_group_acc"] for line in (run / "results.jsonl").read_text().splitlines()
+    )
+    assert figures.validation_scores(run)["ASGDRO"]["worst_group_acc"] == [100 * best]
+    (run / "done").unlink()
+    with pytest.raises(SystemExit, match="one finished sweep"):
+        figures.validation_scores(run)
 
 
 def test_the_hessian_table_has_the_commands_figures(asgdro, swept, tmp_path):
