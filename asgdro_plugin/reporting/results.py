@@ -215,9 +215,14 @@ def _domain_cells(rule: str, runs: Sequence[Run]) -> Iterator[Cell]:
         yield Cell(runs[0], rule, AVERAGE, "acc", float(np.mean([cell.mean for cell in cells])), means)
 
 
-def _fixed_split_cells(runs: Sequence[Run]) -> Iterator[Cell]:
+def validation_picks(runs: Sequence[Run]) -> list[Pick]:
+    """Each trial's best run and checkpoint, for one row with fixed splits."""
     trials = grouped(runs, lambda run: run.trial)
-    picks = [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
+    return [pick for trial in sorted(trials) if (pick := select("validation", trials[trial]))]
+
+
+def _fixed_split_cells(runs: Sequence[Run]) -> Iterator[Cell]:
+    picks = validation_picks(runs)
     for metric in dict.fromkeys([*runs[0].headline, *STANDARD_METRICS]):
         if scored := [pick for pick in picks if pick.record.get(f"test_{metric}") is not None]:
             values: dict[Hashable, float] = {

@@ -6,10 +6,9 @@ from pathlib import Path
 from asgdro_plugin.records.sweep_folder import jobs_not_started
 from asgdro_plugin.reporting.comparison import compare
 from asgdro_plugin.reporting.curvature import POOLS
-from asgdro_plugin.reporting.results import build_report
+from asgdro_plugin.reporting.results import build_report, validation_picks
 from asgdro_plugin.reporting.rows import pooled
 from asgdro_plugin.reporting.runs import grouped, load_runs
-from asgdro_plugin.reporting.selection import select
 
 FOLDER = Path(__file__).parents[2] / "docs" / "results"
 REFERENCES = ("GroupDRO", "balanced ERM")
@@ -72,11 +71,11 @@ def _row(cells, report):
 def validation_scores(runs):
     """No test score is kept, so none can sway a choice. The data need have no test split."""
     found, unread = load_runs(runs)
-    if unread or jobs_not_started(runs) or len({run.dataset for run in found}) != 1:
+    placed = pooled(found)
+    if unread or placed.outdated or jobs_not_started(runs) or len({run.dataset for run in found}) != 1:
         raise SystemExit(f"{runs} must be one finished sweep on one data set.")
     picks = {
-        name: [select("validation", own) for _, own in sorted(grouped(row, lambda run: run.trial).items())]
-        for name, row in grouped(pooled(found).runs, lambda run: run.variant).items()
+        name: validation_picks(row) for name, row in grouped(placed.runs, lambda run: run.variant).items()
     }
     return {
         name: {
