@@ -25,9 +25,11 @@ def test_votes_score_the_majority_of_the_selected_models(asgdro, tmp_path):
     is_right = np.array([each.argmax(1) == splits[0].targets for each in outputs])
 
     scores = ensembles.votes(tmp_path, 3)
-    assert scores["one head"]["acc"] == pytest.approx(100 * is_right.mean(1), abs=1e-3)
-    assert scores["3 heads vote"]["acc"] == pytest.approx([100 * (is_right.sum(0) >= 2).mean()], abs=1e-3)
-    assert scores["3 heads vote"]["acc"][0] not in scores["one head"]["acc"]
+    assert scores["ASGDRO: one head"]["acc"] == pytest.approx(100 * is_right.mean(1), abs=1e-3)
+    assert scores["ASGDRO: 3 heads vote"]["acc"] == pytest.approx(
+        [100 * (is_right.sum(0) >= 2).mean()], abs=1e-3
+    )
+    assert scores["ASGDRO: 3 heads vote"]["acc"][0] not in scores["ASGDRO: one head"]["acc"]
     with pytest.raises(SystemExit, match="a multiple of 2"):
         ensembles.votes(tmp_path, 2)
 

@@ -72,7 +72,23 @@ def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(sw
     table = page.with_tables("<!-- validation: tried worst_group_acc -->\n").splitlines()
     [made] = [line for line in table if line.startswith("| ASGDRO |")]
     assert numbers_in(made)[0] == pytest.approx(sum(best) / 3, abs=0.06)
-    assert figures.read("tried")["ASGDRO"].keys() == {"row", "acc", "worst_group_acc"}
+    row = figures.read("tried")["ASGDRO"]
+    assert row.keys() == {"row", "acc", "worst_group_acc", "last"}
+    last = [100 * json.loads(lines[-1])["val_worst_group_acc"] for lines in logs]
+    assert sorted(row["last"]) == pytest.approx(sorted(last), abs=1e-3)
+
+
+def test_added_rows_replace_their_namesakes_and_keep_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    figures.write("parts", {"a": {"acc": [1]}, "b": {"acc": [2]}})
+    figures.write("parts", {"c": {"acc": [4]}, "a": {"acc": [3]}}, add=True)
+    assert [(name, *row["acc"]) for name, row in figures.read("parts").items()] == [
+        ("a", 3),
+        ("b", 2),
+        ("c", 4),
+    ]
+    figures.write("parts", {"c": {"acc": [4]}})
+    assert list(figures.read("parts")) == ["c"]
 
 
 def test_validation_scores_need_no_test_split_but_a_finished_run(asgdro, tmp_path):

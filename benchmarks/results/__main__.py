@@ -6,19 +6,20 @@ import tyro
 from benchmarks.results import ensembles, figures, page
 
 
-def record(name: str, runs: Path, /):
-    """Writes docs/results/NAME.jsonl from a sweep's folder, with a line for each row."""
-    figures.write(name, figures.accuracies(runs))
+def record(name: str, runs: Path, /, add: bool = False):
+    """Writes docs/results/NAME.jsonl from a sweep's folder, a line a row. --add keeps its other rows."""
+    figures.write(name, figures.accuracies(runs), add=add)
 
 
-def record_validation(name: str, runs: Path, /):
-    """The same with validation scores alone, for a sweep that chooses a setting."""
-    figures.write(name, figures.validation_scores(runs))
+def record_validation(name: str, runs: Path, /, add: bool = False, prefix: str = ""):
+    """The same with validation scores alone, to choose a setting. `prefix` starts each row's name."""
+    rows = figures.validation_scores(runs)
+    figures.write(name, {prefix + row: scores for row, scores in rows.items()}, add=add)
 
 
-def record_votes(name: str, runs: Path, /, voters: int = 5):
+def record_votes(name: str, runs: Path, /, voters: int = 5, add: bool = False):
     """The same for one row's trials, alone and voting. Their number must be a multiple of `voters`."""
-    figures.write(name, ensembles.votes(runs, voters))
+    figures.write(name, ensembles.votes(runs, voters), add=add)
 
 
 def join_features(table: Path, runs: list[Path], /):

@@ -23,7 +23,8 @@ def votes(runs, voters):
         scores = [data.score(data.evaluation["val"], each) for each in models]
         return {key: [round(100 * s[key], 3) for s in scores] for key in ON_VALIDATION if key in scores[0]}
 
-    return {"one head": scored(answers), f"{voters} heads vote": scored(majorities)}
+    [row] = rows
+    return {f"{row}: one head": scored(answers), f"{row}: {voters} heads vote": scored(majorities)}
 
 
 def joined_features(runs):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from asgdro_plugin.records.scores import validation_score
 from asgdro_plugin.records.sweep_folder import jobs_not_started
 from asgdro_plugin.reporting.comparison import compare
 from asgdro_plugin.reporting.curvature import POOLS
@@ -16,7 +17,8 @@ HIDDEN = ", hidden layer"
 ON_VALIDATION = ("acc", "worst_group_acc", "adj_acc_avg", "acc_wg")
 
 
-def write(name, rows):
+def write(name, rows, *, add=False):
+    rows = read(name) | rows if add else rows
     lines = (json.dumps({"row": row, **figures}) + "\n" for row, figures in rows.items())
     (FOLDER / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
 
@@ -77,13 +79,14 @@ def validation_scores(runs):
     picks = {
         name: validation_picks(row) for name, row in grouped(placed.runs, lambda run: run.variant).items()
     }
+    return {name: _on_validation(own) for name, own in picks.items()}
+
+
+def _on_validation(picks):
+    scores = {m: [pick.record.get(f"val_{m}") for pick in picks] for m in ON_VALIDATION}
+    scores["last"] = [validation_score(pick.run.records[-1]) for pick in picks]
     return {
-        name: {
-            metric: [round(100 * pick.record[f"val_{metric}"], 3) for pick in own]
-            for metric in ON_VALIDATION
-            if f"val_{metric}" in own[0].record
-        }
-        for name, own in picks.items()
+        name: [round(100 * v, 3) for v in values] for name, values in scores.items() if None not in values
     }
 
 

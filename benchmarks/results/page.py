@@ -12,7 +12,8 @@ from benchmarks.results.figures import HIDDEN, REFERENCES, read, references_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TITLES = METRIC_TITLES | {"acc_wg": "Worst group", "adj_acc_avg": "Average", "Avg": "Mean"}
+TITLES = METRIC_TITLES | {"acc_wg": "Worst group", "adj_acc_avg": "Weighted average", "Avg": "Mean"}
+TITLES |= {"last": "At the last step"}
 SUMMARISED = ("ERM", *reversed(REFERENCES), "ASGDRO")
 
 
@@ -46,7 +47,7 @@ def validation(request):
     name, *columns = request.split()
     yield ["On validation", *(TITLES[column] for column in columns)]
     for title, row in read(name).items():
-        yield [title, *(_mean(row[column]) for column in columns)]
+        yield [title, *(_mean(row[column]) if column in row else "" for column in columns)]
 
 
 def hessian(request):
