@@ -1,7 +1,8 @@
 """The method of every algorithm that trains one network from inputs to outputs."""
 
 import logging
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -136,8 +137,19 @@ class Classifier(Trained):
         if not self._hooks.feature_cache:
             return data
         root, workers = self._hooks.cache_root(), self.settings.num_workers
-        cache = FeatureCache(frozen, frozen.encode, root, workers, frozen.needs_tokens)
-        return cache.over(data, partial(Named, by_token=frozen.needs_tokens))
+        features = FeatureCache(frozen, self._encoder(frozen), root, workers, frozen.needs_tokens)
+        return features.over(data, partial(Named, by_token=frozen.needs_tokens))
+
+    def _encoder(self, frozen: PartlyFrozen) -> Callable[[Inputs], Tensor]:
+        fast = cache(partial(FastPaths.of, frozen.model, self.task.input_shape))
+
+        def encode(inputs: Inputs) -> Tensor:
+            # A job with a full cache encodes one example, which is not worth the trial calls.
+            if self.settings.fast_paths and isinstance(inputs, Tensor) and len(inputs) > 1:
+                inputs = fast().laid_out(inputs)
+            return frozen.encode(inputs)
+
+        return encode
 
     def measured_losses(self, inputs: Inputs, targets: Tensor) -> Tensor:
         return self._hooks.losses(self, self(inputs), targets)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from asgdro_plugin import load_run
+from asgdro_plugin.models.frozen import PartlyFrozen
 from asgdro_plugin.training.job import Job
 from asgdro_plugin.training.plan import plan
 from tests.data.wilds.layouts import NOUNS
@@ -54,6 +55,20 @@ def test_cached_and_uncached_runs_agree(asgdro, request, wilds_data, tmp_path, k
     assert_same_run(tmp_path / "cold", tmp_path / "warm")
     models = (torch.load(tmp_path / name / "last.pt")["model"] for name in ("uncached", "cold"))
     torch.testing.assert_close(*models, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_the_cache_is_filled_in_channels_last_layout(asgdro, images, tmp_path, monkeypatch, is_fast):
+    layouts, encode = set(), PartlyFrozen.encode
+
+    def noting(frozen, inputs):
+        if len(inputs) > 2:
+            layouts.add(inputs.is_contiguous(memory_format=torch.channels_last))
+        return encode(frozen, inputs)
+
+    monkeypatch.setattr(PartlyFrozen, "encode", noting)
+    asgdro(*command(images, tmp_path / "run", **SMALL, trainable_blocks=0, fast_paths=is_fast))
+    assert layouts == {is_fast}
 
 
 def test_augmentation_that_was_asked_for_is_applied(asgdro, images, tmp_path):
