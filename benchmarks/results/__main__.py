@@ -27,9 +27,9 @@ def join_features(table: Path, runs: list[Path], /):
     np.savez(table, **ensembles.joined_features(runs))
 
 
-def record_hessian(name: str, measured: Path, /):
+def record_hessian(name: str, measured: Path, /, add: bool = False):
     """Writes docs/results/NAME.jsonl from the output of `asgdro hessian --format json`."""
-    figures.write(name, figures.eigenvalues(measured))
+    figures.write(name, figures.eigenvalues(measured), add=add)
 
 
 def tables():
