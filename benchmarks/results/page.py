@@ -13,7 +13,7 @@ from benchmarks.results.figures import HIDDEN, REFERENCES, read, references_of
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TITLES = METRIC_TITLES | {"acc_wg": "Worst group", "adj_acc_avg": "Weighted average", "Avg": "Mean"}
-TITLES |= {"last": "At the last step"}
+TITLES |= {"last": "At the last step", "A": "Art", "C": "Cartoon", "P": "Photo", "S": "Sketch"}
 SUMMARISED = ("ERM", *reversed(REFERENCES), "ASGDRO")
 
 
