@@ -78,6 +78,14 @@ def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(sw
     assert sorted(row["last"]) == pytest.approx(sorted(last), abs=1e-3)
 
 
+def test_a_bound_that_rounds_to_zero_keeps_its_sign(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    row = {"marks": [], "trials": ["1", "2"], "test": {"acc": [50, 60]}, "over_examples": {}}
+    ahead = row | {"over_examples": {"GroupDRO": {"acc": [-0.04, 0.04]}}}
+    figures.write("close", {"GroupDRO": row, "ASGDRO": ahead})
+    assert last_line("methods: close acc").endswith("| [−0.0, +0.0] |")
+
+
 def test_added_rows_replace_their_namesakes_and_keep_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "FOLDER", tmp_path)
     figures.write("parts", {"a": {"acc": [1]}, "b": {"acc": [2]}})

@@ -105,4 +105,5 @@ def _intervals(own, other, column):
         "{:+.1f} [{:+.1f}, {:+.1f}]".format(fmean(gaps), *over_trials(gaps)),
         "[{:+.1f}, {:+.1f}]".format(*examples) if examples else "none",
     ]
-    return [text.replace("-0.0", "+0.0").replace("-", "−") for text in texts]
+    # A bound that rounds to 0 keeps its sign, which says whether the interval holds 0.
+    return [text.replace("-0.0 [", "+0.0 [").replace("-", "−") for text in texts]
