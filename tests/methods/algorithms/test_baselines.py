@@ -166,6 +166,15 @@ def test_dfr_is_selected_on_rows_that_it_did_not_fit_and_says_so(asgdro, train, 
         assert "trained on validation data" in asgdro("report", tmp_path, "--format", form).out
 
 
+def test_dfr_fits_on_the_training_domains_alone():
+    whole = load_data("DebugDigits", test_envs=(1,))
+    data = DFR().data_for(whole, seed=0)
+    sizes = [len(whole.evaluation[name]) for name in ("env0_out", "env2_out")]
+    assert np.bincount(data.set_aside.groups).tolist() == [size // 2 for size in sizes]
+    for name in ("env1_in", "env1_out"):
+        assert data.evaluation[name] is whole.evaluation[name]
+
+
 def test_dfrs_layer_is_the_logistic_regression():
     """With one group, every subset is the whole."""
     from asgdro_plugin.data.grouped import Split, TensorSource
