@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache
+from importlib.util import find_spec
 from unicodedata import normalize
 
 # USR2 is the warning that Slurm sends before a job's time is up.
@@ -22,6 +23,19 @@ class Interrupted(KeyboardInterrupt):
 
 class UserError(ValueError):
     """A mistake that the user can put right. The message gives its cause and remedy."""
+
+
+class MissingExtra(UserError, ImportError):
+    """An optional library is not installed."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """It imports nothing, so it is quick enough to ask before any work."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise MissingExtra(
+                f"This needs {module}, which is not installed. Run: pip install 'asgdro_plugin[{extra}]'"
+            )
 
 
 class _StandardError(logging.Handler):

@@ -1,8 +1,10 @@
 """A user's batch and loss function: checked, and evaluated whole or in slices."""
 
+from bisect import bisect_right
 from collections import UserDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, groupby
 from typing import Any
 
 import torch
@@ -90,6 +92,27 @@ class GroupedBatch:
                 "Every part needs one entry per example on its first axis."
             )
         return column
+
+
+class JoinedBatch(GroupedBatch):
+    """Accumulated batches, end to end. No slice spans two, since their shapes may differ."""
+
+    def __init__(self, batches: Sequence[GroupedBatch]) -> None:
+        ids = torch.cat([batch._given_ids for batch in batches])
+        super().__init__(batches[0]._losses, (), ids, batches[0]._num_groups)
+        self._batches, self._starts = batches, [0, *accumulate(batch.size for batch in batches)]
+
+    def slices(self, rows: Rows, limit: int | None) -> list[Rows]:
+        by_batch = groupby(range(self.size) if rows is None else rows, self._batch_of)
+        return [part for _, own in by_batch for part in GroupedBatch.slices(self, list(own), limit)]
+
+    def losses(self, rows: Rows) -> Tensor:
+        assert rows is not None
+        batch, start = self._batches[number := self._batch_of(rows[0])], self._starts[number]
+        return batch.losses(None if len(rows) == batch.size else [row - start for row in rows])
+
+    def _batch_of(self, row: int) -> int:
+        return bisect_right(self._starts, row) - 1
 
 
 def _evenly_spaced(rows: list[int], fraction: float) -> list[int]:

@@ -76,6 +76,14 @@ def check_setup(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         raise ValueError("The perturbation is defined for real parameters. Store complex ones as real pairs.")
 
 
+def check_will_step(optimizer: torch.optim.Optimizer) -> None:
+    if not getattr(getattr(optimizer, "gradient_state", None), "sync_gradients", True):
+        raise ValueError(
+            "Accelerate is accumulating, so its optimiser would drop this batch. Use AcceleratedASGDRO from "
+            "asgdro_plugin.trainers.accelerate, or ASGDROTrainer from asgdro_plugin.trainers.huggingface."
+        )
+
+
 def trained_parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     """The optimiser's parameters that require gradients, each once."""
     parameters = {id(p): p for group in optimizer.param_groups for p in group["params"] if p.requires_grad}

@@ -1,13 +1,14 @@
 """The forward and backward passes of one step, up to the gradient that the optimiser follows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from asgdro_plugin.core.batch import GroupedBatch
+from asgdro_plugin.core.batch import GroupedBatch, Rows
 from asgdro_plugin.core.buffers import BufferSnapshot, Slot
 from asgdro_plugin.core.gradients import WeightedGradientSum, clear_gradients
 from asgdro_plugin.core.group_weights import GroupWeights
@@ -110,18 +111,31 @@ class Passes:
         self.buffers_after_ascent.restore()
 
     def _descend(self) -> Reweighting:
-        """One call for the whole batch, whatever the number of groups."""
-        sums = torch.zeros_like(self._counts)
-        losses = sums.new_zeros(0)
+        """One call for the whole batch, whatever the number of groups.
+
+        Accumulated batches get two each: the weights need all their losses, and their graphs may not all fit.
+        """
+        sums, parts = torch.zeros_like(self._counts), self.batch.slices(None, None)
+        kept: list[Tensor] = []
+
+        def losses_of(rows: Rows) -> Tensor:
+            self._start_of_pass.restore()
+            return self.batch.losses(rows)
+
+        def ids_of(rows: Rows) -> Tensor:
+            return self._ids if rows is None else self._ids[rows[0] : rows[-1] + 1]
 
         def forward() -> None:
-            nonlocal losses
-            losses = self.batch.losses(None)
-            sums.index_add_(0, self._ids, losses.detach().to(sums))
+            kept.extend(map(losses_of, parts) if len(parts) == 1 else ())
+            with nullcontext() if kept else self._rehearsing():
+                for rows in parts:
+                    sums.index_add_(0, ids_of(rows), (kept[0] if kept else losses_of(rows)).detach().to(sums))
 
         def backward() -> None:
-            shares = (log_weights.exp() / counts)[self._ids]
-            self._backward((losses * shares.to(losses)).sum())
+            shares = log_weights.exp() / counts
+            for rows in parts:
+                losses = kept.pop() if kept else losses_of(rows)
+                self._backward((losses * shares[ids_of(rows)].to(losses)).sum())
 
         self._attempt_on_examples(forward)
         counts = self._counts.clamp(min=1)
@@ -129,6 +143,15 @@ class Passes:
         log_weights = self.weights.raised(group_losses, self.options.eta).log_softmax(0)
         self._attempt_on_examples(backward)
         return Reweighting(group_losses, log_weights)
+
+    @contextmanager
+    def _rehearsing(self) -> Iterator[None]:
+        """The same calls afterwards find the same buffers, and draw the same dropout."""
+        buffers, device = BufferSnapshot(), self.parameters[0].device
+        buffers.save(self.buffer_slots)
+        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            yield
+        buffers.restore()
 
     def _descend_by_group(self) -> Reweighting:
         """One group at a time: its weight is known, up to the common scale, once its loss is."""

@@ -19,7 +19,7 @@ def warn_if_rounded_away(parameters: Sequence[Tensor]) -> None:
             "so the step may act as if rho were 0. Hold them in float32, and put torch.autocast inside the "
             "loss function.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -16,7 +16,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from asgdro_plugin.core.batch import GroupedBatch, LossFunction
+from asgdro_plugin.core.batch import GroupedBatch, JoinedBatch, LossFunction
 from asgdro_plugin.core.buffers import BufferSnapshot, buffer_slots, power_iteration_slots, writable_buffers
 from asgdro_plugin.core.gradients import clear_gradients, clip_gradients, gradient_norm, gradient_values
 from asgdro_plugin.core.group_weights import GroupWeights
@@ -25,6 +25,7 @@ from asgdro_plugin.core.options import (
     MAX_GROUPS,
     StepOptions,
     check_setup,
+    check_will_step,
     other_parameters,
     trained_parameters,
 )
@@ -34,6 +35,8 @@ from asgdro_plugin.core.replicas import replicas_of
 from asgdro_plugin.core.tensors import at_least_float32, scale_
 
 STATE_FORMAT_VERSION = 1
+Given = tuple[tuple[Any, ...], Any]
+"""A batch's parts, and its groups."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class ASGDRO:
         self.weights = GroupWeights(num_groups, adjustment, group_sizes)
         self.momentum = GradientMomentum()
         self.share_with(model)
+        self._accumulated: list[Given] = []
         self._origin = Origin()
         self._buffers_before = BufferSnapshot()
         self._buffers_after_ascent = BufferSnapshot()
@@ -123,6 +127,19 @@ class ASGDRO:
             *batch: Tensors, or dicts or tuples of them, with examples on the first axis.
             groups: Each example's group id.
         """
+        check_will_step(self.optimizer)
+        return self._take(losses, (batch, groups), steps_optimizer=True)
+
+    def accumulate(self, *batch: Any, groups: Tensor | Sequence[int]) -> None:
+        """Keep a batch for the next step, which takes all that were kept and its own as one batch."""
+        self._accumulated.append((batch, groups))
+
+    def backward(self, losses: LossFunction, *batch: Any, groups: Tensor | Sequence[int]) -> StepResult:
+        """As ``step``, but it leaves the gradient in ``.grad``, for a trainer that steps the optimiser."""
+        return self._take(losses, (batch, groups), steps_optimizer=False)
+
+    def _take(self, losses: LossFunction, last: Given, *, steps_optimizer: bool) -> StepResult:
+        given, self._accumulated = [*self._accumulated, last], []
         parameters = trained_parameters(self.optimizer)
         others = other_parameters(self.model, parameters)
         if self.options.rho > 0:
@@ -135,11 +152,11 @@ class ASGDRO:
         try:
             with self._replicas.stepping(), torch.enable_grad():
                 passes = Passes(
-                    self._checked_batch(losses, batch, groups),
+                    self._checked_batch(losses, given),
                     parameters,
                     others,
                     slots,
-                    power_iteration_slots(self.model) if self.options.micro_batch else [],
+                    power_iteration_slots(self.model) if self.options.micro_batch or given[1:] else [],
                     self.options,
                     self.weights,
                     self.optimizer,
@@ -149,7 +166,7 @@ class ASGDRO:
                     self._buffers_after_ascent,
                     self.momentum,
                 )
-                return self._finish(passes)
+                return self._finish(passes, steps_optimizer)
         except NotFinite:
             self._undo(others)
             unknown = torch.full_like(self.group_weights, torch.nan)
@@ -184,17 +201,22 @@ class ASGDRO:
             self.momentum.set_extra_state(state.get("momentum", {}))
         current.copy_(saved)
 
-    def _checked_batch(self, losses: LossFunction, parts: tuple[Any, ...], groups: Any) -> GroupedBatch:
+    def _checked_batch(self, losses: LossFunction, given: Sequence[Given]) -> GroupedBatch:
         checked: list[GroupedBatch] = []
         num_groups = self.options.num_groups
-        self._replicas.attempt(lambda: checked.append(GroupedBatch(losses, parts, groups, num_groups)))
+
+        def check() -> None:
+            batches = [GroupedBatch(losses, parts, groups, num_groups) for parts, groups in given]
+            checked.append(JoinedBatch(batches) if batches[1:] else batches[0])
+
+        self._replicas.attempt(check)
         # A rank whose batch was refused carries on with none, until it can tell the others.
         batch = checked[0] if checked else GroupedBatch(torch.zeros, (), [], num_groups)
         if not batch.size and not self._replicas.distributed:
             raise ValueError("The batch is empty. Pass at least one example.")
         return batch
 
-    def _finish(self, passes: Passes) -> StepResult:
+    def _finish(self, passes: Passes, steps_optimizer: bool) -> StepResult:
         try:
             group_losses, log_weights = passes.run()
         except NotFinite:
@@ -209,7 +231,8 @@ class ASGDRO:
         if self._replicas.distributed:
             self._replicas.share_buffers(writable_buffers(passes.buffer_slots))
         momentum = self.momentum.after(self.optimizer) if self.options.follows_momentum else {}
-        self._step_optimizer()
+        if steps_optimizer:
+            self._step_optimizer()
         self.momentum.keep(momentum)
         self.weights.log_weights.copy_(log_weights)
         dtype = self._result_dtype
@@ -233,6 +256,7 @@ class ASGDRO:
             if is_first:  # Memory most often runs out here, with the state half built.
                 self.optimizer.state.clear()
             raise
+        clear_gradients(self.optimizer, ())  # Or a trainer's own optimizer.step() would follow them again.
         torch.clear_autocast_cache()
 
     def _undo(self, others: list[Tensor]) -> None:

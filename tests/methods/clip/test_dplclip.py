@@ -38,7 +38,12 @@ def batch(size=16, per_domain=4, classes=3):
 
 
 def gradients(method):
-    return [parameter.grad for parameter in method.network.parameters()]
+    """A list that the next step fills."""
+    seen = []
+    method.optimizer.register_step_pre_hook(
+        lambda *_: seen.extend(p.grad for p in method.network.parameters())
+    )
+    return seen
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -52,8 +57,9 @@ def test_logits_and_gradients_equal_the_plain_ones(tmp_path, tower, joint, devic
     images, labels = images.to(device), labels.to(device)
     loss = F.cross_entropy(plain_logits(method, TEXTS, images.split(4), joint), labels)
     expected = torch.autograd.grad(loss, list(method.network.parameters()))
+    followed = gradients(method)
     assert method.update(images, labels, groups).loss.item() == pytest.approx(loss.item(), abs=1e-4)
-    for ours, theirs in zip(gradients(method), expected, strict=True):
+    for ours, theirs in zip(followed, expected, strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4 * min(1, theirs.abs().max().item()), rtol=0)
     torch.testing.assert_close(
         method.eval()(images), plain_logits(method, TEXTS, [images]), atol=1e-4, rtol=0
@@ -159,8 +165,8 @@ def test_text_work_ignores_the_batch_size_and_can_be_recomputed(tiny_clip):
         method.clip.text_tower.ln_final.register_forward_hook(
             lambda _, i, o: shapes.append(o.shape[:2].numel())
         )
-        result = method.update(*batch(per_domain=per_domain, classes=345))
-        return sum(shapes), [result.loss, *gradients(method)]
+        followed, result = gradients(method), method.update(*batch(per_domain=per_domain, classes=345))
+        return sum(shapes), [result.loss, *followed]
 
     (small, _), (large, kept) = step(2, text_checkpointing=False), step(32, text_checkpointing=False)
     assert small == large == 1035
