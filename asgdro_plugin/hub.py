@@ -15,6 +15,8 @@ from asgdro_plugin.hparams import Settings, option
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+OWN_MODULE = "own module "
+"""How ``backbone`` begins where the network is a module that a user passed from Python."""
 # transformers would fetch and run GPU kernels, and have the Hub convert weights for a second download.
 WEIGHTS_ONLY = {"USE_HUB_KERNELS": "NO", "DISABLE_SAFETENSORS_CONVERSION": "YES"}
 

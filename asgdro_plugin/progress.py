@@ -1,11 +1,13 @@
-"""Progress on standard error: bars in a terminal, and an occasional line anywhere else."""
+"""Progress on standard error: bars in a terminal or a notebook, and an occasional line anywhere else."""
 
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
+from importlib import import_module
 from typing import NamedTuple
 
 from rich.console import Console
@@ -15,6 +17,7 @@ SECONDS_BETWEEN_FRAMES = 0.1
 SECONDS_BETWEEN_LINES = 15.0
 
 _displays: list[Progress] = []  # Nested tasks share the outermost one's display.
+_is_silenced: ContextVar[bool] = ContextVar("is_silenced", default=False)
 _relays: list[Callable[["Report"], None]] = []
 
 
@@ -35,8 +38,20 @@ def is_leading_process() -> bool:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
+@contextmanager
 def task(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a task with its time left. Yields the function that advances it."""
+    if _is_silenced.get():
+        yield lambda count: None
+        return
     started = last_shown = time.monotonic()
     done_at_start, relays = done, [] if _displays else _relays
     with _display() as display:
@@ -64,13 +79,32 @@ def task(description: str, total: int, done: int = 0) -> Iterator[Callable[[int]
             display.remove_task(bar)
 
 
+class _InNotebook(Progress):
+    """One output that is redrawn in place. Rich's own way needs ipywidgets."""
+
+    def start(self) -> None:
+        self._output = (
+            None
+            if self.disable
+            else import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
+        )
+
+    def refresh(self) -> None:
+        if self._output:
+            self._output.update(self.make_tasks_table(self.tasks))
+
+    def stop(self) -> None:
+        if self._output:
+            self._output.update({"text/plain": ""}, raw=True)
+
+
 @contextmanager
 def _display() -> Iterator[Progress]:
     if _displays:
         yield _displays[0]
         return
     console = Console(stderr=True)
-    display = Progress(
+    display = (_InNotebook if console.is_jupyter else Progress)(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
@@ -79,7 +113,7 @@ def _display() -> Iterator[Progress]:
         auto_refresh=False,  # No thread, since data loaders fork.
         redirect_stdout=False,
         transient=True,
-        disable=bool(_relays) or not (console.is_terminal and is_leading_process()),
+        disable=bool(_relays) or not ((console.is_terminal or console.is_jupyter) and is_leading_process()),
     )
     _displays.append(display)
     try:

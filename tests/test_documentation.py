@@ -1,5 +1,6 @@
 """The examples and the code in the manual are run as they stand."""
 
+import ast
 import inspect
 import json
 import re
@@ -7,23 +8,26 @@ import runpy
 import shlex
 from math import log10
 
+import nbclient
+import nbformat
 import pytest
 
 import asgdro_plugin
 from asgdro_plugin import analysis, plugins
 from asgdro_plugin.methods.flat_names import built_in_owners
-from tests.support import OWN_METHOD, ROOT
+from tests.support import OWN_METHOD, ROOT, forked
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 EXAMPLES.remove(OWN_METHOD)  # It only registers, and has tests of its own.
+IN_TRAINERS = [example for example in EXAMPLES if example.name.startswith("with_")]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("example", sorted({*EXAMPLES} - {*IN_TRAINERS}), ids=lambda path: path.name)
 def test_example_runs(example, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")
@@ -32,6 +36,29 @@ def test_example_runs(example, capsys, tmp_path, monkeypatch):
     if example.name == "plain_loop.py":
         erm, asgdro = map(float, re.findall(r"worst group ([\d.]+)%", printed))
         assert asgdro > erm + 10
+
+
+@pytest.mark.parametrize("example", IN_TRAINERS, ids=lambda path: path.name)
+def test_each_trainers_example_learns(example, tmp_path):
+    printed = forked(example, cwd=tmp_path).stdout  # They leave settings in globals.
+    assert float(re.findall(r"[Ll]oss ([\d.]+)", printed)[-1]) < 0.4
+
+
+def test_the_notebook(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "from_a_dataframe.ipynb", 4)
+    worst = "dict(results[results.metric == 'worst_group_acc'][['variant', 'mean']].to_numpy())"
+    notebook.cells.append(nbformat.v4.new_code_cell(f"print({worst})"))
+    updates, client = [], nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
+    update = client._update_display_id
+    client._update_display_id = lambda name, message: (
+        updates.append(message["content"]) or update(name, message)
+    )
+    outputs = [output for cell in client.execute().cells for output in cell.get("outputs", ())]
+    scores = ast.literal_eval(outputs[-1].text)
+    assert scores["ASGDRO"] > scores["ERM"] + 20
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    assert any(re.search(r"ASGDRO on .*\d+/\d+", each["data"]["text/plain"]) for each in updates)
+    assert len(list(tmp_path.glob("runs/*/customers.*"))) == 2
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/step.md"])
@@ -58,7 +85,7 @@ def test_the_analysis_page(asgdro, tmp_path, monkeypatch):
 def test_the_api_reference_has_every_public_name_and_argument():
     page = (ROOT / "docs" / "api.md").read_text()
     public = {name: getattr(module, name) for module in (asgdro_plugin, analysis) for name in module.__all__}
-    called = ["ASGDRO", "load_run", "top_eigenvalues", "grad_cam"]
+    called = ["ASGDRO", "load_run", "train", "report", "RobustClassifier", "top_eigenvalues", "grad_cam"]
     arguments = [argument for name in called for argument in inspect.signature(public[name]).parameters]
     assert [
         name for name in [*public, *arguments, *plugins.__all__] if not re.search(rf"\b{name}\b", page)

@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass(frozen=True, kw_only=True)
 class Places:
     checkpoint: Literal["selected", "last"] = "selected"
-    """DomainBed's model.pkl is always the last."""
+    """The model that scored best on validation data, or the latest. DomainBed's model.pkl is the latest."""
     data_dir: Path | None = None
     """The data folder, if it has moved since training."""
     dataset: str | None = None
@@ -16,14 +16,15 @@ class Places:
     domainbed_dir: Path | None = None
     """The checkout, for a run that needs DomainBed's own classes. Otherwise as `asgdro doctor` finds it."""
     device: str = "auto"
+    """Where to compute, such as cpu, cuda:1 or mps. auto takes a GPU if there is one."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HessianSettings:
     split: str = "train"
-    """train, val, test, or another that the data set has."""
+    """The examples to measure on: train, val, test, or another split that the data set has."""
     k: int = 2
-    """How many eigenvalues."""
+    """How many eigenvalues to find."""
     samples: int = 256
     """The most examples behind each row, drawn at random."""
     groups: tuple[str, ...] | None = None
@@ -35,8 +36,9 @@ class HessianSettings:
     tolerance: float = 1e-3
     """The solver's relative accuracy."""
     batch_size: int = 32
+    """The examples in one pass. Lower it if memory runs out."""
     seed: int = 0
-    """For the sample and the solver's start."""
+    """Seeds the choice of examples, and the solver's start."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ class Options:
     """Show where the feature cache is, and its size."""
 
     cache_dir: Path | None = None
-    """Otherwise ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
+    """The cache's folder. Without it, ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
     clear: bool = False
     """Delete its files. Runs lose nothing, and compute again what they need."""
 

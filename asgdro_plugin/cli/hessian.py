@@ -24,6 +24,7 @@ class Options(Places, HessianSettings):
     runs: Positional[tuple[Path, ...]]
     """Runs or checkpoints, ours or DomainBed's. A sweep's folder stands for its selected runs."""
     format: Literal["table", "markdown", "json"] = "table"
+    """How to print the eigenvalues."""
 
 
 def main(options: Options) -> None:

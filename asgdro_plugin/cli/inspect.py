@@ -24,6 +24,7 @@ class Options(DataFlags):
     """Show a data set's classes, splits and groups, and warn of what would spoil a run."""
 
     format: Literal["table", "json"] = "table"
+    """How to print the counts. JSON has every group, and the warnings too."""
     skip_files: bool = False
     """Do not open the images, which takes long for a large data set."""
 

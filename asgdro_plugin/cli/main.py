@@ -11,6 +11,7 @@ from typing import get_type_hints
 import tyro
 
 from asgdro_plugin import __version__
+from asgdro_plugin.cli.help import help_of
 from asgdro_plugin.errors import Interrupted, UserError, show_messages, unknown_name
 from asgdro_plugin.progress import is_leading_process
 
@@ -18,11 +19,14 @@ Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:name" of a function
 
 COMMANDS: Commands = {
     "demo": ("asgdro_plugin.cli.demo:main", "Compare four methods on embedded data, in under a minute"),
+    "inspect": ("asgdro_plugin.cli.inspect:main", "Show a data set's classes, splits and groups"),
     "train": ("asgdro_plugin.cli.train:main", "Train one model; running it again resumes"),
     "sweep": ("asgdro_plugin.cli.sweep:COMMANDS", "Run many jobs, here or on Slurm; launching again resumes"),
     "report": ("asgdro_plugin.cli.report:main", "Select models and print their results"),
-    "inspect": ("asgdro_plugin.cli.inspect:main", "Show a data set's classes, splits and groups"),
+    "algorithms": ("asgdro_plugin.cli.algorithms:main", "List the algorithms and their hyperparameters"),
+    "evaluate": ("asgdro_plugin.cli.evaluate:main", "Score a run's model on labelled data, by group"),
     "predict": ("asgdro_plugin.cli.predict:main", "Predict with a run's model, as CSV"),
+    "export": ("asgdro_plugin.cli.export:main", "Write a run's model as ONNX, for a server"),
     "hessian": ("asgdro_plugin.cli.hessian:main", "Measure how flat a run's loss is, by group"),
     "gradcam": ("asgdro_plugin.cli.gradcam:main", "Draw where runs look, on the same images"),
     "wilds": (
@@ -66,7 +70,7 @@ def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         width = max(map(len, commands))
         listing = "\n".join(f"  {name:{width}}  {summary}" for name, (_, summary) in commands.items())
-        print(f"usage: {program} COMMAND [OPTIONS]\n\n{listing}\n\nEach command has its own --help.")
+        print(f"usage: {program} COMMAND [OPTIONS]\n\n{listing}\n\nEach command's --help has examples.")
         return 0
     name, *rest = arguments
     if name not in commands:
@@ -77,5 +81,8 @@ def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
     options, *_ = get_type_hints(command).values()
     if options is str:  # It parses its flags itself.
         return int(command(program, rest) or 0)
+    if {"-h", "--help"} & set(rest):
+        print(help_of(program, options), end="")
+        return 0
     config = (tyro.conf.FlagCreatePairsOff,)  # Flags are spelt as DomainBed spells them.
     return int(command(tyro.cli(options, prog=program, args=rest, use_underscores=True, config=config)) or 0)

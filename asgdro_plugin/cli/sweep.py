@@ -26,7 +26,7 @@ from asgdro_plugin.records.sweep_folder import (
     note_jobs,
     our_runs_in,
 )
-from asgdro_plugin.training.job import Job
+from asgdro_plugin.training.job import Job, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -39,47 +39,59 @@ COMMANDS = {
 
 @dataclass(frozen=True)
 class Options(Columns):
-    """A sweep, from DomainBed's flags or a TOML file. Flags override the file."""
+    """Train several algorithms, settings and trials in parallel. Launching again runs only what is not
+    finished. Describe the sweep with flags or with a TOML file; flags override the file."""
 
     file: Positional[Path | None] = None
-    """A sweep file."""
+    """A sweep file in TOML, whose keys are these flags."""
     output_dir: Path | None = None
-    """The folder for all jobs' folders."""
+    """The sweep's folder. Each job gets its own inside it."""
     data_dir: Path | None = None
+    """The folder that holds the named data sets' folders."""
     datasets: tuple[str, ...] | None = None
+    """Names, such as ColoredDigits or PACS, or the paths of your own tables or folders."""
     algorithms: tuple[str, ...] | None = None
-    """Without it, ASGDRO."""
+    """The algorithms to compare; `asgdro algorithms` lists them. Without it, ASGDRO."""
     n_trials: int | None = None
-    """Without it, 3."""
+    """How often each setting is repeated with other seeds. Without it, 3."""
     n_fresh_trials: int | None = None
     """Search on one trial, and then run its winner alone on this many others."""
     n_hparams: int | None = None
-    """Draws up to this number; draw 0 is the defaults. Without it 20, or 1 with a grid."""
+    """How many settings each algorithm tries. 1 tries only the defaults. Without it 20, or 1 with a grid."""
     n_hparams_from: int | None = None
+    """The first setting to try, counted from 0, so that a search can be shared out."""
     prune: bool = False
     """Stop unpromising draws early, on validation data."""
     single_test_envs: bool = False
     """Hold out one domain at a time, not pairs as well. Only leave-one-out selection needs pairs."""
     test_envs: tuple[int, ...] | None = None
-    """Hold out only these domains, one at a time."""
+    """Hold out only these domains, numbered from 0, one at a time."""
     hparams: str | None = None
-    """Fixed hyperparameters, as a JSON object."""
+    """Hyperparameters for every job, as a JSON object such as '{"lr": 0.001}'."""
     grid: str | None = None
     """Values to try in every combination, such as '{"rho": [0.05, 0.5]}'."""
     search: str | None = None
     """Ranges to draw from, such as '{"lr": {"log": [1e-5, 1e-2]}}'. The rest stays at its defaults."""
     steps: int | None = None
+    """The number of training steps in each job. Without it, the data set's own."""
     checkpoint_freq: int | None = None
+    """Evaluate and save every this many steps. Without it, as the data set does."""
     holdout_fraction: float | None = None
+    """The share of each domain that is kept for validation. Without it, 0.2."""
     groupby: tuple[str, ...] | None = None
+    """The columns of a table, or the metadata fields of a WILDS data set, that make the groups."""
     download: bool = False
+    """Download a WILDS data set or MNIST, if it is not in the data folder."""
     skip_model_save: bool = False
     """Delete each job's checkpoints when it finishes."""
     cache_dir: Path | None = None
+    """Where a frozen part's features are kept. Without it, ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
+    log: tuple[Tracker, ...] | None = None
+    """Also send each job's losses, accuracy by group and group weights to these trackers."""
     command_launcher: Literal["local", "multi_gpu", "slurm", "dummy"] = "local"
     """local uses any visible GPUs, and multi_gpu insists on them. dummy is --dry_run."""
     workers: int | None = None
-    """Jobs at a time. Without it one per GPU, or one per core up to 4."""
+    """How many jobs run at a time. Without it, one per GPU, or one per core up to 4."""
     slurm: str | None = None
     """Options for sbatch as a JSON object, such as '{"partition": "gpu", "time": 240}'."""
     detach: bool = False
@@ -87,9 +99,11 @@ class Options(Columns):
     dry_run: bool = False
     """List the jobs that would run or be deleted, and do nothing."""
     max_jobs: int = 100_000
+    """Refuse a sweep that has more jobs than this."""
     skip_confirmation: bool = False
     """Do not ask before deleting. Launching never asks."""
     task: Literal["domain_generalization"] = "domain_generalization"
+    """Accepted for DomainBed's sake. No algorithm here adapts to unlabelled data."""
     seed: int = 0
     """Accepted for DomainBed's sake, where it has no effect either."""
 

@@ -18,7 +18,10 @@ def main(job: Job) -> None:
         return
     if records[-1].get("pruned"):
         print(f"Pruned after step {records[-1]['step']}.")
-    print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}:")
+    print(
+        f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}. Accuracies (acc) are in "
+        "percent:"
+    )
     metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
     keys = sorted(k for k in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", k))
     held_out = tuple(f"env{i}_" for i in checked.job.test_envs or ())

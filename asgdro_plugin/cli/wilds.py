@@ -73,6 +73,7 @@ class CheckOptions:
     data_dir: Path | None = None
     """The folder that holds the data sets. Without it, the one that the runs were trained on."""
     format: Literal["table", "json"] = "table"
+    """How to print the metrics."""
 
 
 def check(options: CheckOptions) -> None:
@@ -98,6 +99,7 @@ def run_expt(program: str, arguments: Sequence[str]) -> None:
         program,
         description="Run examples/run_expt.py of a WILDS checkout, with our algorithms and plugins' added. "
         "Every other flag is that script's own, such as --dataset, --root_dir and --group_dro_step_size.",
+        epilog=f"Example: {program} --dataset camelyon17 --algorithm ASGDRO --root_dir data --rho 0.05",
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )

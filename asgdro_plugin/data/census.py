@@ -46,6 +46,9 @@ class Census:
     """For a table, the titles of its inputs' columns."""
     where: Callable[[int], str] = str
     """For a table, where an example is written."""
+    is_typed: bool = False
+    held: Any = None
+    """Both as its table has them."""
     reading: Sequence[str] = ()
     """Sentences that say how the data was read."""
 

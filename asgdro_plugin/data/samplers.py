@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from asgdro_plugin.data.grouped import GroupedData, Rows
+from asgdro_plugin.data.grouped import GroupedData, Rows, Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, option
 
@@ -123,9 +123,12 @@ class Sampling(Settings):
             raise UserError('n_groups_per_batch and distinct_groups need "sampler": "groups". Add that.')
 
     def build_sampler(self, data: GroupedData, seed: int) -> Sampler:
-        groups, size = data.train.groups.numpy(), self.batch_size
-        if data.task.groups_are_domains:
-            return PerDomain(groups, data.train.targets.numpy() if self.class_balanced else None, size, seed)
+        return self.sampler_of(data.task, data.train.groups.numpy(), data.train.targets.numpy(), seed)
+
+    def sampler_of(self, task: Task, groups: Rows, targets: Rows, seed: int) -> Sampler:
+        size = self.batch_size
+        if task.groups_are_domains:
+            return PerDomain(groups, targets if self.class_balanced else None, size, seed)
         if self.sampler == "balanced":
             return PerDomain(np.zeros_like(groups), groups, size, seed)
         if self.sampler == "groups":

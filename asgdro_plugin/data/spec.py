@@ -14,6 +14,9 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Settings, Space, option
 from asgdro_plugin.registry import NAME
 
+DATA_FRAME, TORCH_DATASET = IN_MEMORY = "<DataFrame>", "<Dataset>"
+"""What stands for the path of data that was passed from Python."""
+
 
 def is_path(dataset: str) -> bool:
     """Whether a run's data set is a user's own."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError, composed
+from asgdro_plugin.training.job import Tracker
 
 DEFAULT_DRAWS, DEFAULT_TRIALS = 20, 3
 BY_NAME = ("hparams", "grid", "search")
@@ -65,6 +66,7 @@ class Experiment(Searching):
     download: bool = False
     skip_model_save: bool = False
     cache_dir: Path | None = None
+    log: Annotated[tuple[Tracker, ...], _OneOrMany] | None = None
     path_column: str | None = None
     text_column: str | None = None
     feature_columns: Annotated[tuple[str, ...], _OneOrMany] | None = None

@@ -27,7 +27,7 @@ from asgdro_plugin.training.plan import dataset_of, plan
 
 MAX_JOBS = 100_000
 _PASSED_TO_JOBS = {"data_dir", "steps", "checkpoint_freq", "holdout_fraction", "groupby", "download"}
-_PASSED_TO_JOBS |= {"skip_model_save", "cache_dir", *Columns.__dataclass_fields__}
+_PASSED_TO_JOBS |= {"skip_model_save", "cache_dir", "log", *Columns.__dataclass_fields__}
 
 
 @dataclass

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.samplers import Sampling
@@ -31,6 +31,9 @@ class Algorithm(Stepping, Sampling, Pacing):
     )
     score_selection_only: bool = option(False, "Scores the other splits only once, for the selected model")
     scoring_precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Of the passes that score a run")
+    max_probabilities: NonNegativeInt = option(
+        20_000_000, "The most class probabilities that a run stores", affects_results=False
+    )
 
     defaults: ClassVar[Space] = {}
     """Other defaults and draws for inherited hyperparameters."""

@@ -23,6 +23,7 @@ from asgdro_plugin.models.batch_norm_paths import normalising_apart
 from asgdro_plugin.models.fast_paths import FastPaths, compiled_call
 from asgdro_plugin.models.frozen import PartlyFrozen
 from asgdro_plugin.models.networks import batch_norms
+from asgdro_plugin.models.own import OwnNetwork
 
 log = logging.getLogger(__name__)
 
@@ -162,6 +163,10 @@ class Classifier(Trained):
             frozen.expose()
         return self
 
+    def as_exported(self) -> nn.Module:
+        self.as_evaluated()
+        return self.network
+
     def _average(self, average: WeightAverage, inputs: Inputs, groups: Tensor) -> None:
         batches = [rows_of(inputs, rows) for rows in self.normalised_apart(groups)] or [inputs]
         calls = [partial(self._fast.call, images=batch) for batch in batches]
@@ -199,6 +204,8 @@ def _head_of(network: Any) -> nn.Module:
 
 
 def last_layer_of(network: nn.Module) -> nn.Linear:
+    if isinstance(network, OwnNetwork):
+        return network.head()
     return [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
 
 

@@ -9,12 +9,28 @@ from torch import Tensor, nn
 
 from asgdro_plugin.data.grouped import Inputs, Task
 from asgdro_plugin.data.inputs.registry import kind_of
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.hub import OWN_MODULE
 from asgdro_plugin.methods.stepping import Optimizing
+from asgdro_plugin.models.own import OwnNetwork
 from asgdro_plugin.models.settings import Network
 
 
 class Host:
+    own: OwnNetwork | None = None
+
+    def __init__(self, own: OwnNetwork | None = None) -> None:
+        """``own`` is a user's network. Each method gets a copy."""
+        self.own = own
+
     def network(self, task: Task, settings: Network) -> nn.Module:
+        if self.own is not None:
+            return self.own.copied(task.input_shape, settings.image_size)
+        if (settings.backbone or "").startswith(OWN_MODULE):
+            raise UserError(
+                f"This run is on your {settings.backbone}, and a run keeps no code. In Python, call "
+                "asgdro_plugin.load_run(run, model=YourModule()), and evaluate or export what it returns."
+            )
         network: nn.Module = resolve_name(kind_of(task).network)(task.input_shape, task.n_outputs, settings)
         return network
 

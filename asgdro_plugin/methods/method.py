@@ -93,6 +93,10 @@ class Method(nn.Module, ABC):
         """One differentiable path from inputs to the scored outputs. The method may not train afterwards."""
         return self
 
+    def as_exported(self) -> nn.Module:
+        """The same, in plain operations that a tracer can follow."""
+        return self.as_evaluated()
+
     def frozen_part(self, inputs: Inputs) -> Inputs:
         """What the trained part sees."""
         return inputs

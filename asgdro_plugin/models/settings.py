@@ -18,6 +18,10 @@ class Network(Backbone):
     resnet18: bool = option(False, "DomainBed's switch for a ResNet-18", only_if=("backbone", [None]))
 
 
+OF_OUR_NETWORKS = Network.names() - {"backbone", "image_size"}
+"""What a user's own module leaves without meaning."""
+
+
 class ClipModel(Pretrained):
     clip_backbone: str = option(
         "ViT-B-16", "Which CLIP", choice=Choice("ViT-B-16"), is_tuned=False, may_be_path=True

@@ -19,6 +19,7 @@ MODEL_KEYS = (
     "model",
     "group_weights",
     "predictions",
+    "probabilities",
     "answers",
     "is_hard",
 )
@@ -50,7 +51,7 @@ def load_predictions(folder: RunFolder) -> dict[str, Any]:
 
 
 def predictions_of(model: dict[str, Any]) -> dict[str, Any]:
-    return {key: model[key] for key in ("step", "predictions", "answers") if key in model}
+    return {key: model[key] for key in ("step", "predictions", "probabilities", "answers") if key in model}
 
 
 def _rebuilt(path: Path, content: dict[str, Any], source: Path) -> dict[str, Any]:

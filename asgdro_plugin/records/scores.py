@@ -1,6 +1,7 @@
 """A record's scores: which record is a run's best, and how a score is shown."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,11 @@ import numpy as np
 
 from asgdro_plugin.records.run_folder import Record
 
+METRIC_NAMES = {
+    **dict.fromkeys(["acc", "acc_avg"], "accuracy"),
+    **dict.fromkeys(["worst_group_acc", "acc_wg"], "worst-group accuracy"),
+    "worst_inferred_group_acc": "accuracy of the worst inferred group",
+}
 ONLY_PRUNED = (
     "Every finished draw was pruned, so those that led have failed or are unfinished. Launch again to finish "
     "them, or search in a new folder without the settings that fail."
@@ -42,6 +48,16 @@ def decimals(metric: str) -> int:
 
 def shown(metric: str, value: float | None) -> str:
     return "undefined" if value is None else f"{display_scale(metric) * value:.{decimals(metric)}f}"
+
+
+def metric_name(key: str) -> str:
+    """In words, where we have some. ``key`` may begin with a split, as a record's does."""
+    metric = re.sub(r"^(env\d+_[a-z]+|(id_)?(val|test))_", "", key)
+    return METRIC_NAMES.get(metric, metric)
+
+
+def in_words(key: str, value: float) -> str:
+    return f"{metric_name(key)} {shown(key, value)}{'%' * (display_scale(key) == 100)}"
 
 
 def split_and_score(record: Record, metric: str) -> tuple[str, str]:

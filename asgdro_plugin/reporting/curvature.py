@@ -23,7 +23,8 @@ def curvature_tables(rows: Sequence[Row]) -> list[Table]:
 def _of_one_model(rows: Sequence[Row]) -> Table:
     first = rows[0]
     model = first["algorithm"] + ("" if first["step"] is None else f" at step {first['step']}")
-    title = f"{model}, on {first['dataset']}'s {first['split']} split: {first['checkpoint']}"
+    data = f"{first['dataset']}'s {first['split']} split"
+    title = f"Hessian eigenvalues of {model}, on {data}: {first['checkpoint']}"
     table = Table(title, ["Group", "Examples", "Loss", "Gradient norm", *_ranks(first)], [])
     for row in rows:
         name = row["group"] if row["kind"] == "group" else f"({row['kind']})"

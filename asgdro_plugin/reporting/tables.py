@@ -66,13 +66,16 @@ def tables_of(report: Report) -> list[Table]:
         keys = (key for cell in cells for pick in cell.picks for key in pick.record.get("selection_keys", ()))
         basis = f"selected on {_any_of(keys) if is_fixed else RULE_TITLES[rule]}"
         unit = " (%)" if display_scale(cells[0].metric) == 100 else ""
+        what = "accuracy" if all("acc" in cell.metric for cell in cells) else "results"
         body = [[title, *(cell_text(cell, trials) for cell in row)] for title, row in rows.items()]
-        table = Table(f"{dataset}: test results{unit}, {_trials(trials)}, {basis}", [*header], body)
+        table = Table(f"{dataset}: test {what}{unit}, {_trials(trials)}, {basis}", [*header], body)
         if is_fixed:
             _add_samplers_and_sizes(table, [[cell for cell in row if cell] for row in rows.values()])
         tables += [
             table,
-            *_differences(f"{dataset}: difference from {report.against}, {basis}", header, rows),
+            *_differences(
+                f"{dataset}: difference from {report.against} in test {what}, {basis}", header, rows
+            ),
         ]
     return tables + averages_of(report)
 
@@ -136,7 +139,7 @@ def averages_of(report: Report) -> list[Table]:
         # Two versions of one data set must not count as two data sets.
         names = {run.args["dataset"] for run in report.runs if run.dataset in datasets}
         if 1 < len(datasets) <= len(names):
-            title = f"Averages: test results (%), {_trials(trials)}, selected on {RULE_TITLES[rule]}"
+            title = f"Averages: test accuracy (%), {_trials(trials)}, selected on {RULE_TITLES[rule]}"
             tables.append(Table(title, ["Algorithm", *datasets, AVERAGE], rows))
     return tables
 

@@ -16,7 +16,7 @@ from asgdro_plugin.training.job import DEFAULT_FLAGS
 
 # Flags that leave results alone. `hparams` counts by what it sets.
 _INCIDENTAL = {"output_dir", "data_dir", "cache_dir", "device", "download", "hparams", "began_at"}
-_INCIDENTAL |= {"skip_model_save", "save_model_every_checkpoint", "prune"}
+_INCIDENTAL |= {"skip_model_save", "save_model_every_checkpoint", "prune", "log"}
 # Flags that place a run in a table of results, as its cell, its draw and its trial.
 _PLACING = {"dataset", "algorithm", "test_envs", "hparams_seed", "seed", "trial_seed", "fold"}
 _PLACING |= {"variant", "fresh_trial"}

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -81,7 +81,7 @@ def _by_twins(run: Plan, data: GroupedData, device: torch.device, image_size: in
     erm = ERM.of(usual.hparams | ({"lr": settings.xrm_lr} if settings.xrm_lr else {}))
     seed = seed_hash("twins", 0 if has_sweep_seed(run.job.args) else run.job.seed, run.job.trial_seed)
     seed_torch(seed)
-    pair = [erm.build(data.task).to(device) for _ in range(2)]
+    pair: list[Any] = [run.build(erm, data).to(device) for _ in range(2)]
     data = pair[0].prepare(replace(data, evaluation={name: data.evaluation[name] for name in names}))
     twins, steps = Twins(pair, data.train.targets), settings.xrm_steps or usual.schedule(data).steps
     # Positions stand in for the groups, which are not to be read.

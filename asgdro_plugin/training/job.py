@@ -9,6 +9,8 @@ from typing import Any, Literal
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.spec import DataRequest
 
+Tracker = Literal["tensorboard", "mlflow", "wandb"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Dataset:
@@ -21,7 +23,7 @@ class _Dataset:
     groupby: tuple[str, ...] | None = None
     """The columns of a table, or the metadata fields of a WILDS data set, that make the groups."""
     hparams: str | None = None
-    """Hyperparameters as a JSON object, such as '{"rho": 0.5}'."""
+    """Hyperparameters as a JSON object, such as '{"rho": 0.5}'. `asgdro algorithms ASGDRO` lists them."""
     trial_seed: int = 0
     """The trial's number. It seeds any split that we make, the draw and the training."""
     holdout_fraction: float = 0.2
@@ -42,8 +44,7 @@ class Job(DataFlags):
     """Train one model. Running the same command again resumes it."""
 
     algorithm: str = "ASGDRO"
-    """ERM, ASAM, GroupDRO, ASGDRO, IRM, IB_IRM, VREx, CORAL, Mixup, Fish, LISA, PDE, DFR, CLIP, DPLCLIP,
-    DPLCLIP_GroupDRO, DPLCLIP_ASGDRO, or a plugin's."""
+    """The method, such as ERM, GroupDRO or ASGDRO. `asgdro algorithms` lists them all."""
     output_dir: Path
     """The run's own folder, for its records, checkpoints and log."""
     hparams_seed: int = 0
@@ -59,13 +60,15 @@ class Job(DataFlags):
     task: Literal["domain_generalization"] = "domain_generalization"
     """Accepted for DomainBed's sake. No algorithm here adapts to unlabelled data."""
     device: str = "auto"
-    """auto, cpu, cuda, cuda:1, mps, ..."""
+    """Where to compute, such as cpu, cuda:1 or mps. auto takes a GPU if there is one."""
     cache_dir: Path | None = None
     """Where a frozen part's features are kept. Otherwise ASGDRO_CACHE_DIR, or ~/.cache/asgdro."""
     skip_model_save: bool = False
     """Delete the checkpoints when the run finishes."""
     save_model_every_checkpoint: bool = False
     """Also keep the model of every evaluation, as step<N>.pt."""
+    log: tuple[Tracker, ...] | None = None
+    """Also send losses, accuracy by group and group weights to these trackers. Each needs its extra."""
     variant: str | None = None
     """The name of the run's row in a report. Without it, the algorithm's."""
     fresh_trial: bool = False
@@ -92,7 +95,7 @@ class Job(DataFlags):
             "variant": None,
             "fresh_trial": False,
         }
-        later |= {"prune": None, "began_at": self.began_at and self.dataset}
+        later |= {"prune": None, "log": None, "began_at": self.began_at and self.dataset}
         return {name: value for name, value in args.items() if name not in later or value != later[name]}
 
     def flags_given(self) -> dict[str, Any]:

@@ -6,24 +6,29 @@ import os
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.registry import find_dataset
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
-from asgdro_plugin.errors import UserError, check_least, match_name, warn_once
+from asgdro_plugin.errors import UserError, check_least, match_name, require_extra, warn_once
 from asgdro_plugin.hparams import draw, fixed, parse_json
+from asgdro_plugin.hub import OWN_MODULE
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.flat_names import checked_overrides, read_by, traits_of
 from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.methods.schedule import Schedule
+from asgdro_plugin.models.settings import OF_OUR_NETWORKS
 from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.records.sweep_folder import defaults_version_of
 from asgdro_plugin.seeding import replicate_number
 from asgdro_plugin.training.fingerprint import Fingerprint, fingerprint_of, weights_digests
 from asgdro_plugin.training.identity import Identity, Origin
 from asgdro_plugin.training.job import Job
+
+if TYPE_CHECKING:
+    from asgdro_plugin.methods.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,8 @@ class Plan:
     """With names in their standard spelling, and defaults filled in."""
     dataset: DatasetSpec
     hparams: dict[str, Any]
+    module: Any = None
+    """A user's own ``nn.Module``, which the hyperparameter ``backbone`` then stands for."""
 
     @cached_property
     def algorithm(self) -> Algorithm:
@@ -42,6 +49,18 @@ class Plan:
     @cached_property
     def identity(self) -> Identity:
         return Identity(self.job.args, self.hparams, weights_digests(self.hparams))
+
+    def build(self, algorithm: Algorithm, data: GroupedData) -> "Method":
+        if self.module is None:
+            return algorithm.build(data.task)
+        from asgdro_plugin.methods.host import Host
+        from asgdro_plugin.models.own import OwnNetwork
+
+        own = OwnNetwork(self.module)
+        own.check(
+            data.train.source.load(data.train.rows[:2]), data.task.n_outputs, self.hparams.get("image_size")
+        )
+        return algorithm.build(data.task, Host(own))
 
     @property
     def request(self) -> DataRequest:
@@ -93,6 +112,8 @@ def plan(job: Job, dataset: DatasetSpec | None = None) -> Plan:
     job = replace(job, began_at=job.began_at or (Origin.of(folder).began_at if folder.work() else None))
     dataset, algorithm = dataset or dataset_of(job), ALGORITHMS.find(job.algorithm)
     _check_numbers(job)
+    for tracker in job.log or ():
+        require_extra(tracker, tracker)
     if job.variant is not None and not (0 < len(job.variant.strip()) <= 100 and job.variant.isprintable()):
         raise UserError(
             f"A variant is named {job.variant[:120]!r}. Give it 1 to 100 characters, on one line, "
@@ -188,6 +209,8 @@ def _hparams(job: Job, dataset: DatasetSpec, algorithm: type[Algorithm]) -> dict
         dataset = replace(dataset, space=space)
     values = draw(algorithm.space(dataset), job.hparams_seed, job.trial_seed) | overrides
     values = {name: value for name, value in values.items() if name in readers}
+    if (values.get("backbone") or "").startswith(OWN_MODULE):
+        values = {name: value for name, value in values.items() if name not in OF_OUR_NETWORKS}
     if values.get("infer_groups") and dataset.environments:
         raise UserError(f"The domains of {dataset.name} are its groups. Remove infer_groups.")
     idle = algorithm.of(values).inert() | (given.keys() - readers.keys())

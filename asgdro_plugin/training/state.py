@@ -1,7 +1,7 @@
 """All that a run carries from step to step, and how it reaches the run folder and comes back."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
@@ -21,6 +21,7 @@ from asgdro_plugin.records.repairs import predictions_of, repair
 from asgdro_plugin.records.run_folder import Record, RunFolder
 from asgdro_plugin.records.scores import selected_record
 from asgdro_plugin.training.devices import random_state, restore_random_state
+from asgdro_plugin.training.evaluation import Outputs
 from asgdro_plugin.training.plan import Plan
 from asgdro_plugin.training.stages import Stages
 from asgdro_plugin.training.team import Team
@@ -62,8 +63,9 @@ class RunState:
     """The last step taken."""
     tally: Tally = field(default_factory=Tally)
     records: list[Record] = field(default_factory=list)
-    predictions: dict[str, Tensor] = field(default_factory=dict)
+    outputs: Outputs = field(default_factory=lambda: _outputs_in({}))
     """Those of the latest evaluation."""
+    track: Callable[[Sequence[Record]], None] = lambda records: None
 
     @property
     def folder(self) -> RunFolder:
@@ -78,16 +80,17 @@ class RunState:
         return bool(self.records and self.records[-1].get("pruned"))
 
     @contextmanager
-    def back_at(self, selected: Record) -> Iterator[dict[str, Tensor]]:
+    def back_at(self, selected: Record) -> Iterator[Outputs]:
         """The method has that record's weights meanwhile. Additions to it and its predictions are kept."""
         if selected["step"] == self.step:
-            yield self.predictions
+            yield self.outputs
             return
         self.team.gather(None)  # The leader has written it by now.
         model, latest = load_checkpoint(self.folder.selected_checkpoint), deepcopy(self.method.state_dict())
         self.method.load_state_dict(model["model"])
+        model |= (outputs := _outputs_in(model))
         try:
-            yield model["predictions"]
+            yield outputs
         finally:
             self.method.load_state_dict(latest)
         if self.team.leads:
@@ -116,7 +119,7 @@ class RunState:
         load_weights(self.method, saved["model"], self.folder.last_checkpoint)
         self.method.load_training_state(saved)
         self.step, self.tally = saved["step"], Tally(**saved["tally"])
-        self.records, self.predictions = saved["records"], saved["predictions"]
+        self.records, self.outputs = saved["records"], _outputs_in(saved)
         restore_random_state(saved["random_states"][self.team.rank], self.team.device)
         if self.team.leads:
             self._write_what_follows()  # The process may have died just after the commit.
@@ -134,7 +137,7 @@ class RunState:
             "task": asdict(self.method.task),
             "model": self.method.state_dict(),
             "group_weights": self.method.current_group_weights,
-            "predictions": self.predictions,
+            **self.outputs,
             "answers": self._answers,
             **({"is_hard": self.is_hard} if self.is_hard else {}),
         }
@@ -158,3 +161,9 @@ class RunState:
             if self.plan.job.save_model_every_checkpoint:
                 save_checkpoint(self.folder.step_checkpoint(self.step), model)
         self.folder.write_records(self.records)
+        self.track(self.records)
+
+
+def _outputs_in(saved: dict[str, Any]) -> Outputs:
+    """The first release stored no probabilities."""
+    return {kind: saved.get(kind, {}) for kind in ("predictions", "probabilities")}

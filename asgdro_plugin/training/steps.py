@@ -16,7 +16,7 @@ from asgdro_plugin.data.loading import load_batches
 from asgdro_plugin.errors import Interrupted, UserError
 from asgdro_plugin.methods.schedule import Stage
 from asgdro_plugin.records.run_folder import Record
-from asgdro_plugin.records.scores import selected_record, shown, validation_score
+from asgdro_plugin.records.scores import in_words, selected_record, validation_score
 from asgdro_plugin.records.versions import stamp
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.evaluation import Evaluator
@@ -48,7 +48,8 @@ class _Share:
 class Steps:
     def __init__(self, state: RunState, data: GroupedData, seed: int, stop: StopRequest) -> None:
         self._state, self._data, self._seed, self._stop = state, data, seed, stop
-        self._evaluator = Evaluator(state.method, data, state.team, state.plan.algorithm.scoring_precision)
+        scoring = state.plan.algorithm.scoring_precision, state.plan.algorithm.max_probabilities
+        self._evaluator = Evaluator(state.method, data, state.team, *scoring)
         self._saved_at, self._is_lazy = time.monotonic(), state.plan.algorithm.score_selection_only
 
     def run(self) -> None:
@@ -108,7 +109,7 @@ class Steps:
         state, data = self._state, self._data
         seed = seed_hash(self._seed, "eval", state.step)
         names = data.validation_names if self._is_lazy else data.evaluation
-        metrics, state.predictions = self._evaluator(names, seed, self._heed_stop_request)
+        metrics, state.outputs = self._evaluator(names, seed, self._heed_stop_request)
         record: dict[str, Any] = {
             "step": state.step,
             "epoch": state.schedule.epoch_at(state.step),
@@ -129,7 +130,7 @@ class Steps:
         if state.tally.skipped:
             log.warning("%d steps were skipped: their loss or gradient was not finite.", state.tally.skipped)
         loss = "none" if record["loss"] is None else f"{record['loss']:.4f}"
-        score = shown(data.selection_keys[0], validation_score(record))
+        score = in_words(data.selection_keys[0], validation_score(record))
         log.info("Step %d: loss %s, validation %s", state.step, loss, score)
         records = [*state.records, record]
         if state.step + 1 < state.schedule.steps:
@@ -152,7 +153,8 @@ class Steps:
         """With the seed of its own evaluation, so the figures are those that it would have had."""
         state, seed = self._state, seed_hash(self._seed, "eval", selected["step"])
         others = [name for name in self._data.evaluation if name not in self._data.validation_names]
-        with state.back_at(selected) as predictions:
+        with state.back_at(selected) as outputs:
             metrics, more = self._evaluator(others, seed)
             selected |= metrics
-            predictions |= more
+            for kind, by_split in more.items():
+                outputs[kind] |= by_split

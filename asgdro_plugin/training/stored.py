@@ -12,10 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.inferred import with_inferred_groups
 from asgdro_plugin.data.registry import DATASETS, find_dataset
-from asgdro_plugin.data.spec import is_path
+from asgdro_plugin.data.spec import IN_MEMORY, is_path
 from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.hub import OWN_MODULE
+from asgdro_plugin.methods.host import Host
 from asgdro_plugin.methods.method import Method
 from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.models.own import OwnNetwork, name_of
 from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights
 from asgdro_plugin.records.repairs import load_selected
 from asgdro_plugin.records.run_folder import RunFolder
@@ -39,6 +42,11 @@ class StoredRun:
     def data(self, data_dir: Path | None = None, dataset: str | None = None) -> GroupedData:
         """Without augmentation. The arguments say where the data is, if it has moved."""
         job = stored_job(self.args, self.file, data_dir, dataset)
+        if job.dataset in IN_MEMORY:
+            raise UserError(
+                f"{self.file} was trained on a {job.dataset}, of which it keeps no copy. Save that as a "
+                "table, and give its path as --dataset."
+            )
         if is_path(self.args["dataset"]) and not (dataset or Path(job.dataset).exists()):
             raise UserError(
                 f"{self.file} was trained on {job.dataset}, now gone. Give its path as --dataset."
@@ -63,7 +71,7 @@ class StoredRun:
         return data
 
 
-def read_run(path: Path, checkpoint: str) -> StoredRun:
+def read_run(path: Path, checkpoint: str, module: torch.nn.Module | None = None) -> StoredRun:
     folder = RunFolder((file := RunFolder(path).model_file(checkpoint)).parent)
     saved = load_selected(folder) if file == folder.selected_checkpoint else load_checkpoint(file)
     if not {"task", "model", "args", "hparams"} <= saved.keys():
@@ -71,8 +79,17 @@ def read_run(path: Path, checkpoint: str) -> StoredRun:
     if saved["step"] < saved.get("schedule", {}).get("first_scored", 0):
         log.warning("%s is from before %s's last phase took effect.", file, saved["args"]["algorithm"])
     algorithm = ALGORITHMS.find(saved["args"]["algorithm"], needed_by=file).of(saved["hparams"])
+    task, backbone = Task(**saved["task"]), saved["hparams"].get("backbone") or ""
+    if module is not None and not backbone.startswith(OWN_MODULE):
+        raise UserError(f"{file} was not trained on a module of yours. Remove model.")
+    if module is not None and name_of(module) != backbone:
+        raise UserError(
+            f"{file} was trained on your {backbone}, but this is {name_of(module)}. Build it alike."
+        )
     with torch.random.fork_rng(devices=[]):
-        method = algorithm.rebuild(Task(**saved["task"]))
+        method = (
+            algorithm.rebuild(task) if module is None else algorithm.build(task, Host(OwnNetwork(module)))
+        )
     load_weights(method, saved["model"], file)
     return StoredRun(
         file, saved["args"], saved["hparams"], saved["step"], method.eval(), saved.get("is_hard", {})

@@ -14,6 +14,7 @@ from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import Inputs
 from asgdro_plugin.data.inputs.registry import kind_of
 from asgdro_plugin.data.loading import to_device
+from asgdro_plugin.models.own import OwnNetwork
 from asgdro_plugin.training.stored import StoredRun, read_run
 
 Place = str | os.PathLike[str]
@@ -25,9 +26,15 @@ class TrainedModel(nn.Module):
 
     def __init__(self, run: StoredRun) -> None:
         super().__init__()
-        self.method, self.args = run.method, run.args
+        self.method, self.args, self.run = run.method, run.args, run
         self.class_names = list(run.method.task.class_names)
         self.input_kind = kind_of(run.method.task).of(run.hparams)
+
+    @property
+    def network(self) -> nn.Module:
+        """What was trained. Where that was your own module, a copy of it with the trained weights."""
+        network: nn.Module = getattr(self.method, "evaluated_network", self.method)
+        return network.module if isinstance(network, OwnNetwork) else network
 
     def forward(self, inputs: Inputs) -> Tensor:
         logits: Tensor = self.method(inputs)
@@ -56,6 +63,11 @@ def _listed(examples: Any) -> list[Any]:
     return [examples] if isinstance(examples, str | os.PathLike | Image.Image | Mapping) else list(examples)
 
 
-def load_run(run: Place, checkpoint: Literal["selected", "last"] = "selected") -> TrainedModel:
-    """The model of a run's folder, or of one checkpoint file, on the CPU and in eval mode."""
-    return TrainedModel(read_run(Path(run).expanduser(), checkpoint)).eval()
+def load_run(
+    run: Place, checkpoint: Literal["selected", "last"] = "selected", *, model: nn.Module | None = None
+) -> TrainedModel:
+    """The model of a run's folder, or of one checkpoint file, on the CPU and in eval mode.
+
+    A run of your own module needs ``model``, built as it was for training. It is not changed.
+    """
+    return TrainedModel(read_run(Path(run).expanduser(), checkpoint, model)).eval()

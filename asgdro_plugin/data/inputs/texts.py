@@ -12,7 +12,7 @@ from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hparams import Space, fixed, option, power_of_ten
-from asgdro_plugin.hub import import_transformers, loading_weights, name_or_folder
+from asgdro_plugin.hub import OWN_MODULE, import_transformers, loading_weights, name_or_folder
 
 TEXT, TOKENISED_PAIRS = "text", "text_pairs"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,6 +20,9 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 class Texts(InputKind):
     max_token_length: int = option(512, "Longer texts are cut", ge=3)
+    tokenizer_name: str | None = option(
+        None, "The tokenizer, where it is not the backbone's", is_tuned=False, may_be_path=True
+    )
 
     column, flag = "text", "text_column"
     preprocessings = (TEXT, TOKENISED_PAIRS)
@@ -41,7 +44,9 @@ class Texts(InputKind):
     @cached_property
     def tokenizer(self) -> Any:
         """Loaded on first use, since counting examples needs none."""
-        name = name_or_folder(self.backbone)
+        name = name_or_folder(self.tokenizer_name or self.backbone)
+        if name.startswith(OWN_MODULE):
+            raise UserError("Your module needs its tokenizer. Set the hyperparameter tokenizer_name.")
         with loading_weights("text backbone", name):
             tokenizers = import_transformers().AutoTokenizer
             tokenizer = tokenizers.from_pretrained(name, local_files_only=not self.pretrained)

@@ -134,7 +134,7 @@ class Vectors(InputKind):
         numbers = read_numbers(
             {n: columns.get(n, ()) for n in encoding.numbers},
             lambda row: table.where(lines[row]),
-            may_group_by_points=encoding.had_decimal_comma,
+            may_group_by_points=encoding.had_decimal_comma and not table.is_typed,
         )
         read = zip(*numbers, *(columns.get(name, ()) for name in encoding.categories), strict=True)
         return list(range(1, len(lines) + 1)), [dict(zip(wanted, row, strict=True)) for row in read], lines
@@ -198,7 +198,7 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool
     numbers = read_numbers(
         numeric,
         census.where,
-        may_group_by_points=any(map(mixes_points, numeric.values())),
+        may_group_by_points=not census.is_typed and any(map(mixes_points, numeric.values())),
     )
     categories = {name: _tidied(cells) for name, cells in columns.items() if name not in numeric}
     return (

@@ -33,6 +33,9 @@ class Columns:
         return [self.name_of(part) for part in ("path", "text", "label", "group", "split")]
 
     def kind_in(self, table: Table) -> type[InputKind]:
+        if table.held:
+            held: type[InputKind] = table.held.kind
+            return held
         found = [kind for kind in KINDS if getattr(self, kind.flag)] or [k for k in KINDS if k.is_in(table)]
         if len(found) != 1:
             flags = [f"--{kind.flag}" for kind in KINDS]

@@ -58,10 +58,10 @@ def opened(path: Path, request: DataRequest) -> Table | Layout:
             f"{path} can be read in two ways. Choose one: --layout '{layout}' takes the classes from its "
             f"folders, and {'--layout tables' if parts else f'--dataset {rivals[0]}'} from {rivals[0].name}."
         )
-    return _rows_of(layout)
+    return rows_of(layout)
 
 
-def _rows_of(layout: Layout) -> Table:
+def rows_of(layout: Layout) -> Table:
     has = {"path": True, "label": True, "group": DOMAIN in layout.roles, "split": SPLIT in layout.roles}
     # Loaders that want a class folder make people put test images in one such as test_images.
     tested, others = (

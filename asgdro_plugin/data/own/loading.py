@@ -8,11 +8,12 @@ import numpy as np
 from asgdro_plugin.data.fixed_splits import SPLITS, with_fixed_splits
 from asgdro_plugin.data.grouped import Coded, GroupedData
 from asgdro_plugin.data.own.manifest import read_manifest
+from asgdro_plugin.data.own.tables import Table
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 
 
-def load_table(spec: DatasetSpec, request: DataRequest) -> GroupedData:
-    manifest = read_manifest(Path(spec.name), request)
+def load_table(spec: DatasetSpec, request: DataRequest, in_memory: Table | None = None) -> GroupedData:
+    manifest = read_manifest(Path(spec.name), request, in_memory)
     manifest.check_files_exist()
     census, kind, given = manifest.census, manifest.kind, manifest.given_splits
     coded, names = (census.labels, census.groups, census.splits), (census.class_names, census.group_names)

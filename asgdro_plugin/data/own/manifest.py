@@ -62,8 +62,8 @@ def check_exist(kind: InputKind, examples: Sequence[str], where: Callable[[int],
         )
 
 
-def read_manifest(path: Path, request: DataRequest) -> Manifest:
-    table, most_groups = opened(path, request), Loading.of(request.hparams).max_groups
+def read_manifest(path: Path, request: DataRequest, in_memory: Table | None = None) -> Manifest:
+    table, most_groups = in_memory or opened(path, request), Loading.of(request.hparams).max_groups
     assert isinstance(table, Table)
     kind, most_rows = (
         request.columns.kind_in(table).of(request.hparams),
@@ -101,7 +101,7 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
         [each.group if each.label and all(each.group or [""]) else None for each in combinations], rows, order
     )
     titles = [folded(table.header[i]) for i in grouping]
-    names = [k[0] if len(k) == 1 else ", ".join(map(" = ".join, zip(titles, k, strict=True))) for k in keys]
+    names = [group_name(titles, key) for key in keys]
     given = np.array([split_of(each.split) for each in combinations])[rows] if split else None
     strata = groups if (groups[labels >= 0] >= 0).all() else labels
     splits = completed(table.path, given, strata, labels, request.trial_seed)
@@ -115,9 +115,18 @@ def read_manifest(path: Path, request: DataRequest) -> Manifest:
         reading.append(f"{unlabelled:,} test examples have no label, so they get predictions and no score.")
     census = replace(census, inputs=kind.from_cells(inputs, table.path), reading=reading)
     titles = [table.header[i].strip() for i in sources]
+    census = replace(census, is_typed=table.is_typed, held=table.held)
     census = replace(census, titles=titles, where=lambda row: table.where(lines[row]))
     attributes = [tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys]
     return Manifest(table, kind, census, _domains(attributes, census), given, lines)
+
+
+def group_name(titles: Sequence[str], values: Sequence[str]) -> str:
+    return values[0] if len(values) == 1 else ", ".join(map(" = ".join, zip(titles, values, strict=True)))
+
+
+def tidied(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip().strip("\u200b\ufeff"))
 
 
 def _in_words(table: Table, sources: list[int], label: int, grouping: list[int], split: list[int]) -> str:
@@ -155,7 +164,7 @@ def _coded_columns(table: Table, request: DataRequest) -> tuple[int, list[int], 
 def _cleaned(
     table: Table, line: int, positions: Sequence[int], raw: Sequence[str], *, has_split: bool
 ) -> Combination:
-    values = [unicodedata.normalize("NFC", cell.strip().strip("\u200b\ufeff")) for cell in raw]
+    values = list(map(tidied, raw))
     if NOT_SCALAR in values:
         title = table.header[positions[values.index(NOT_SCALAR)]]
         raise UserError(f"{table.where(line)} has a list or object as its {title}. Give one value.")

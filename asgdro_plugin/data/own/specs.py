@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from asgdro_plugin.data.domains.layout import subfolders
 from asgdro_plugin.data.inputs.images import Images
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.own.folders import opened
 from asgdro_plugin.data.own.tables import Table
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec, DomainScoring
@@ -17,8 +19,14 @@ def spec_for(path: Path, request: DataRequest) -> DatasetSpec:
         return _of_domains(path, subfolders(path))
     if not isinstance(found := opened(path, request), Table):
         return _of_domains(path, found.domains)
-    kind, loader = request.columns.kind_in(found), f"{__package__}.loading:load_table"
-    spec = DatasetSpec(str(path), loader, kind.table_defaults, groupby=(), min_steps=kind.table_min_steps)
+    return spec_of_table(found, request.columns, f"{__package__}.loading:load_table")
+
+
+def spec_of_table(table: Table, columns: Columns, loader: Any) -> DatasetSpec:
+    kind = columns.kind_in(table)
+    spec = DatasetSpec(
+        str(table.path), loader, kind.table_defaults, groupby=(), min_steps=kind.table_min_steps
+    )
     return replace(spec, revised=kind.revised_defaults)
 
 

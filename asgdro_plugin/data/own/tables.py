@@ -50,6 +50,10 @@ class Table:
     """For those that have no room for a group."""
     place: Callable[[int], str] | None = None
     """Where a row comes from, if that is no line of one file."""
+    is_typed: bool = False
+    """Whether its numbers were stored as numbers, so that a point can only mark decimals."""
+    held: Any = None
+    """The inputs of a torch ``Dataset``, where they do not fit in cells."""
 
     def where(self, line: int) -> str:
         return self.place(line) if self.place else place(self.path, line)
@@ -101,7 +105,7 @@ def read_table(path: Path, landmarks: Sequence[str], limits: TableLimits | None 
     if suffix in PARQUET:
         rows = _parquet(path)
         count, header = next(rows)
-        return Table(path, header, rows, count)
+        return Table(path, header, rows, count, is_typed=True)
     text, is_json = read_text(path, packed.unpacked(path, limits.max_table_gigabytes)), suffix in JSON
     if not is_json and is_path_list(text):
         return Table(path, ["path", "label"], _listed(path, text), 0, "a list of images and classes", True)
@@ -200,6 +204,6 @@ def text_of(value: Any) -> str:
         return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict | tuple) or getattr(value, "shape", ()) != ():
         return NOT_SCALAR
     return "" if value is None else str(value)

@@ -71,6 +71,8 @@ class OnClip(Algorithm, ClipModel, Caching):
 
 @register_algorithm
 class CLIP(OnClip):
+    """CLIP with one fixed prompt for each class, and no training."""
+
     @classmethod
     def gains_from_search(cls) -> bool:
         return False
@@ -87,6 +89,8 @@ class CLIP(OnClip):
 
 @register_algorithm
 class DPLCLIP(OnClip, PromptNetwork):
+    """Learns a prompt for each domain, on a frozen CLIP (Zhang et al., 2021)."""
+
     defaults = {
         **fixed(optimizer="sgd", weight_decay=0.0),
         "lr": power_of_ten(1e-3, -4.5, -2.5),
@@ -112,9 +116,13 @@ class DPLCLIP(OnClip, PromptNetwork):
 
 @register_algorithm
 class DPLCLIP_GroupDRO(Reweighting, DPLCLIP):
+    """DPLCLIP, trained by GroupDRO."""
+
     defaults = {"groupdro_eta": power_of_ten(1e-3, -4, -2)}
 
 
 @register_algorithm
 class DPLCLIP_ASGDRO(Perturbing, DPLCLIP_GroupDRO):
+    """DPLCLIP, trained by ASGDRO."""
+
     defaults = {"rho": one_of(0.05, 0.05, 0.5, 1.0, 5.0)}

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class CORAL(AcrossEnvironments):
+    """Makes the environments' features agree in mean and covariance (Sun and Saenko, 2016)."""
+
     mmd_gamma: NonNegativeFloat = hparam(power_of_ten(1.0, -1, 1), "The weight of the differences")
 
     penalises_features = True

@@ -24,15 +24,21 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class DFR(Supervised):
+    """ERM, then a new last layer from balanced validation data (Kirichenko et al., 2023)."""
+
     dfr_c: PositiveFloat = hparam(power_of_ten(1.0, -2, 0), "The inverse strength of the L1 penalty")
     dfr_fits: PositiveInt = hparam(20, "The fits that are averaged")
 
     is_for_hosts, trains_on_validation = False, True
 
     def build(self, task: Task, host: Host | None = None) -> Classifier:
+        from asgdro_plugin.methods.classifier import last_layer_of
+
         if task.is_regression:
             raise UserError("DFR fits a logistic regression, and this data set has no classes. Use ASGDRO.")
-        return super().build(task, host)
+        method = super().build(task, host)
+        last_layer_of(method.network)  # A user's module may have none, which must show before it trains.
+        return method
 
     def schedule(self, usual: Schedule) -> Schedule:
         """Any earlier model is ERM's."""

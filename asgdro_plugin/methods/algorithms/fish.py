@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class Fish(AcrossEnvironments):
+    """Favours steps on which the environments' gradients agree (Shi et al., 2022)."""
+
     meta_lr: float = hparam(
         one_of(0.5, 0.05, 0.1, 0.5), "The share of the inner pass that is kept", gt=0, le=1
     )

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class IRM(AcrossEnvironments):
+    """Seeks features on which one classifier is best in every environment (Arjovsky et al., 2019)."""
+
     irm_lambda: NonNegativeFloat = hparam(power_of_ten(100.0, -1, 5), "The weight of IRM's penalty, after 1")
     irm_penalty_anneal_iters: NonNegativeInt | None = option(None, "The step at which it takes that weight")
     irm_penalty_anneal_share: float = hparam(
@@ -64,6 +66,8 @@ class IRM(AcrossEnvironments):
 
 @register_algorithm
 class IB_IRM(IRM):
+    """IRM, with a penalty on the features' variance (Ahuja et al., 2021)."""
+
     ib_lambda: NonNegativeFloat = hparam(power_of_ten(100.0, -1, 5), "The weight of the features' variance")
     ib_penalty_anneal_iters: NonNegativeInt | None = option(None, "The step at which it takes that weight")
     ib_penalty_anneal_share: float = hparam(A_TENTH, "Otherwise, that step as a share of the run", ge=0, lt=1)

@@ -34,6 +34,8 @@ def choose_partners(labels: Tensor, groups: Tensor, attributes: Tensor, *, same_
 
 @register_algorithm
 class LISA(Supervised):
+    """Mixes examples that share either the label or the attribute (Yao et al., 2022)."""
+
     lisa_alpha: PositiveFloat = hparam(2.0, "Mixing shares are drawn from Beta(α, α)")
     lisa_same_label: float = hparam(one_of(0.5, 0.0, 0.5, 1.0), "How often it mixes one label", ge=0, le=1)
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class Mixup(AcrossEnvironments):
+    """Trains on mixtures of examples from two environments (Yan et al., 2020)."""
+
     mixup_alpha: PositiveFloat = hparam(
         power_of_ten(0.2, -1, 1), "Each pair's share is drawn from Beta(α, α)"
     )

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @register_algorithm
 class PDE(Supervised):
+    """Starts on groups cut to one size, then adds the other examples slowly (Deng et al., 2023)."""
+
     pde_warmup_share: float = hparam(one_of(0.5, 0.1, 0.3, 0.5), "The warm-up's share of the run", gt=0, lt=1)
     pde_lr_factor: float = hparam(power_of_ten(0.01, -2, 0), "The factor on `lr` after it", gt=0, le=1)
     pde_expansions: PositiveInt = hparam(16, "How often examples are then added")

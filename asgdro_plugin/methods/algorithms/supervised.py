@@ -61,11 +61,12 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
         from asgdro_plugin.methods.classifier import Classifier
         from asgdro_plugin.methods.host import Host
 
-        if self.backbone_preprocessing and not host and task.preprocessing in (None, ARRAYS, "rxrx1"):
-            raise UserError("These inputs lack ImageNet's normalisation. Remove backbone_preprocessing.")
-        if host and self.infer_groups:
-            raise UserError("A host draws its own batches, so infer_groups cannot work. Use `asgdro train`.")
         host = host or Host()
+        is_ours = type(host) is Host
+        if self.backbone_preprocessing and is_ours and task.preprocessing in (None, ARRAYS, "rxrx1"):
+            raise UserError("These inputs lack ImageNet's normalisation. Remove backbone_preprocessing.")
+        if self.infer_groups and not is_ours:
+            raise UserError("A host draws its own batches, so infer_groups cannot work. Use `asgdro train`.")
         method = Classifier(task, self, host, host.network(task, self), self)
         if self.weight_average:
             method.weight_average = WeightAverage(
@@ -101,7 +102,7 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
 
 @register_algorithm
 class ERM(Supervised):
-    """The mean loss."""
+    """Ordinary training, on the mean loss."""
 
 
 @register_algorithm
@@ -116,4 +117,4 @@ class GroupDRO(Reweighting, Supervised):
 
 @register_algorithm
 class ASGDRO(Perturbing, Reweighting, Supervised):
-    """Both (Kim et al., 2025)."""
+    """GroupDRO's weighted loss, at ASAM's perturbed weights (Kim et al., 2025)."""

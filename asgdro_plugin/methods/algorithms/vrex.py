@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @register_algorithm
 class VREx(AcrossEnvironments):
+    """The environments' mean loss, plus the variance between them (Krueger et al., 2021)."""
+
     vrex_lambda: NonNegativeFloat = hparam(power_of_ten(10.0, -1, 5), "The weight of the variance, after 1")
     vrex_penalty_anneal_iters: NonNegativeInt | None = option(None, "The step at which it takes that weight")
     vrex_penalty_anneal_share: float = hparam(

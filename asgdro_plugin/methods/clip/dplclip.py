@@ -57,6 +57,9 @@ class DomainPrompts(OnEmbeddings, Trained):
             return self._logits_of_one_domain(embeddings)
         return self._logits(embeddings, self._classes_for_training_data())[:, 0]
 
+    def fixed_classes(self) -> Tensor:
+        return self._classes_for_training_data()[0]
+
     def _logits_of_one_domain(self, embeddings: Tensor) -> Tensor:
         """With the prompts that these embeddings give."""
         shares = embeddings.new_full((1, len(embeddings)), 1 / len(embeddings))

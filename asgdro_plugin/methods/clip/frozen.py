@@ -1,5 +1,6 @@
 """Methods on a frozen CLIP. They see embeddings in training, and pictures otherwise."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -37,6 +38,14 @@ class OnEmbeddings(Method):
     def as_evaluated(self) -> nn.Module:
         return _FromPictures(self)
 
+    def as_exported(self) -> nn.Module:
+        weights = (self.clip.logit_scale * self.fixed_classes()).detach()
+        return _WithFixedClasses(self.clip.model.visual, weights)
+
+    @abstractmethod
+    def fixed_classes(self) -> Tensor:
+        """Each class's unit vector, where no batch has a say in it."""
+
 
 class ZeroShot(OnEmbeddings):
     """It compares each image with one fixed prompt a class."""
@@ -51,7 +60,21 @@ class ZeroShot(OnEmbeddings):
 
     def forward(self, inputs: Inputs) -> Tensor:
         images = F.normalize(self.clip.embed(inputs), dim=1)
-        return self.clip.logit_scale * images @ self.clip.get_buffer("classes").to(images).T
+        return self.clip.logit_scale * images @ self.fixed_classes().to(images).T
+
+    def fixed_classes(self) -> Tensor:
+        return self.clip.get_buffer("classes")
+
+
+class _WithFixedClasses(nn.Module):
+    """It needs no text tower."""
+
+    def __init__(self, visual: nn.Module, classes: Tensor) -> None:
+        super().__init__()
+        self.visual, self.classes = visual, nn.Parameter(classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.normalize(self.visual(images), dim=1) @ self.classes.T
 
 
 class _FromPictures(nn.Module):

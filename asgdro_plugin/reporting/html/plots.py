@@ -4,7 +4,7 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, takewhile
 from operator import itemgetter
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from asgdro_plugin.records.run_folder import Record
-from asgdro_plugin.records.scores import display_scale, validation_score
+from asgdro_plugin.records.scores import display_scale, metric_name, validation_score
 from asgdro_plugin.reporting.results import AVERAGE, Cell, Report
 from asgdro_plugin.reporting.runs import Run, grouped
 from asgdro_plugin.reporting.selection import Pick
@@ -79,7 +79,12 @@ def _differences(report: Report) -> Iterator[Plot]:
     for column, own in grouped(cells, lambda cell: cell.test_env or cell.metric).items():
         if column not in columns_of(report, own[0].dataset):
             continue
-        axes = _axes(METRIC_TITLES.get(column, column), f"difference from {report.against}", "", len(own))
+        axes = _axes(
+            METRIC_TITLES.get(column, column),
+            f"{metric_name(own[0].metric)}, less {report.against}'s",
+            "",
+            len(own),
+        )
         axes.axvline(0, color="0.6", lw=1)
         for kind, shift, colour in [("over_trials", -0.12, "C0"), ("over_examples", 0.12, "C1")]:
             found = [
@@ -97,6 +102,11 @@ def _differences(report: Report) -> Iterator[Plot]:
         yield _finished(axes, "Paired differences with 95% intervals. One that crosses 0 may be noise.")
 
 
+def _validation_metric(runs: Iterable[Run]) -> str:
+    names = {metric_name(run.records[0].get("selection_keys", ["acc"])[0]) for run in runs}
+    return f"validation {' or '.join(sorted(names))}"
+
+
 def _validation_curve(run: Run) -> list[float]:
     keys = run.records[0].get("selection_keys") or [
         f"env{i}_out_acc" for i in range(len(run.environments)) if i not in run.args["test_envs"]
@@ -106,7 +116,9 @@ def _validation_curve(run: Run) -> list[float]:
 
 
 def _learning_curves(picks: dict[str, list[Pick]], colours: Colours) -> Plot:
-    axes = _axes("Learning curves", "step", "validation score")
+    axes = _axes(
+        "Learning curves", "step", _validation_metric(pick.run for own in picks.values() for pick in own)
+    )
     for algorithm, own in picks.items():
         for i, pick in enumerate(own):
             steps, scores = [record["step"] for record in pick.run.records], _validation_curve(pick.run)
@@ -151,7 +163,7 @@ def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
     tried = [run for run in scored if run.reads("rho") and not run.is_pruned]
     if not tried:
         return
-    axes = _axes("Sensitivity to rho", "rho", "best validation score")
+    axes = _axes("Sensitivity to rho", "rho", f"best {_validation_metric(tried)}")
     values = sorted({run.hparams["rho"] for run in tried})
     for algorithm, own in grouped(tried, lambda run: run.title).items():
         best = [(values.index(r.hparams["rho"]), np.nanmax([-np.inf, *_validation_curve(r)])) for r in own]

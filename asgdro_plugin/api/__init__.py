@@ -1,0 +1,1 @@
+"""The commands' work as Python functions, and the scikit-learn classifier."""

@@ -1,0 +1,65 @@
+"""What every function shares: keywords in place of flags, and messages that speak of those."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from asgdro_plugin import progress
+from asgdro_plugin.errors import UserError, show_messages, unknown_name
+
+Flags = TypeVar("Flags")
+LISTS = ("groupby", "feature_columns", "test_envs", "log")
+
+
+def as_flags(kind: type[Flags], keywords: Mapping[str, Any]) -> Flags:
+    """One value may stand for a list of one."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    for name in keywords.keys() - known.keys():
+        raise unknown_name("argument", name, known)
+    values = {
+        name: str(v) if name == "device" or isinstance(v, os.PathLike) else v for name, v in keywords.items()
+    }
+    values |= {name: (values[name],) for name in LISTS if isinstance(values.get(name), str | int)}
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(
+            f"{first['loc'][0]} is {first['input']!r}: {first['msg'].replace('Input', 'it')}."
+        ) from None
+
+
+@contextmanager
+def as_a_function(quiet: bool = False) -> Iterator[None]:
+    """Messages go to standard error, unless the package's logger has handlers of the user's."""
+    log = logging.getLogger("asgdro_plugin")
+    before = log.handlers, log.propagate, log.level
+    show_messages(
+        logging.WARNING if quiet or not progress.is_leading_process() else logging.INFO, unless_shown=True
+    )
+    try:
+        with ExitStack() as held:
+            if quiet:
+                held.enter_context(progress.silenced())
+            yield
+    except UserError as error:
+        error.args = tuple(map(_in_python, error.args))
+        raise
+    finally:
+        log.handlers, log.propagate = before[:2]
+        log.setLevel(before[2])
+
+
+def _in_python(message: str) -> str:
+    """Flags become keywords, except within a command that the message quotes."""
+    parts = re.split(r"(`[^`]*`)", message)
+    parts[::2] = (
+        re.sub(r"(?<!\S)--(?=[a-z_]+\b)", "", re.sub(r"--hparams '(.*?)'", r"hparams=\1", p))
+        for p in parts[::2]
+    )
+    return "".join(parts).replace('": true', '": True').replace('": false', '": False')

@@ -1,0 +1,27 @@
+"""``asgdro report`` from Python."""
+
+import os
+from pathlib import Path
+
+import pandas
+
+from asgdro_plugin.api.calling import as_a_function
+from asgdro_plugin.errors import match_name
+from asgdro_plugin.reporting.reading import report_of
+from asgdro_plugin.reporting.selection import DOMAIN_RULES
+
+
+def report(
+    dir: str | os.PathLike[str],
+    *,
+    against: str | None = None,
+    selection: str | None = None,
+    details: bool = False,
+) -> pandas.DataFrame:
+    """The rows of ``asgdro report --format json``, with accuracies in percent."""
+    with as_a_function():
+        rule = selection and match_name("selection", selection, [*DOMAIN_RULES, "validation"])
+        found = report_of(Path(dir), rule, against)
+        return pandas.DataFrame(
+            [cell.row(details=details, is_compared=bool(found.against)) for cell in found.cells]
+        )

@@ -1,0 +1,1 @@
+"""What follows training: scoring a model on new data, and handing it to a server."""

@@ -1,0 +1,153 @@
+"""A trained model as an ONNX file, which is written only if it agrees with the model."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asgdro_plugin import __version__
+from asgdro_plugin.data.grouped import Inputs
+from asgdro_plugin.errors import UserError, first_line, require_extra
+from asgdro_plugin.records.files import require_new_output, write_text
+from asgdro_plugin.serving.recipes import made_up_batch, preprocessing_of
+from asgdro_plugin.training.trained_model import TrainedModel
+
+TRACED_SIZE, CHECKED_SIZES = 2, (1, 5)
+TOLERANCE = 1e-3  # As a share of the largest logit, or of 1
+
+
+class Exported(NamedTuple):
+    files: list[Path]
+    """The model first."""
+    largest_difference: float
+    """Between its logits and the run's."""
+
+
+def check_can_export(output: Path) -> None:
+    require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    if output.suffix.lower() != ".onnx":
+        raise UserError(f"--output is {output}. Give a file that ends in .onnx.")
+    for path in (output, output.with_suffix(".json")):
+        require_new_output(path)
+
+
+def export(model: TrainedModel, output: Path) -> Exported:
+    check_can_export(output)
+    model = deepcopy(model).cpu().eval()  # Tracing needs its frozen parts laid open.
+    traced, *checked = (made_up_batch(model, size) for size in (TRACED_SIZE, *CHECKED_SIZES))
+    with torch.no_grad():
+        expected = [model(batch).numpy() for batch in checked]
+    preprocessing, texts = preprocessing_of(model, output.stem)
+    outputs = ["logits", "probabilities"] if model.class_names else ["value"]
+    about = _description(model, traced, outputs) | {"preprocessing": preprocessing}
+    texts[f"{output.stem}.json"] = json.dumps(about, indent=2, ensure_ascii=False) + "\n"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
+        draft = Path(scratch, output.name)
+        _write(model.method.as_exported(), traced, outputs, draft)
+        difference = _largest_difference(draft, checked, expected)
+        for name, text in texts.items():
+            write_text(draft.with_name(name), text)
+        drafts = [draft, *sorted(set(draft.parent.iterdir()) - {draft})]
+        for path in drafts:
+            require_new_output(output.with_name(path.name))
+        return Exported([path.rename(output.with_name(path.name)) for path in drafts], difference)
+
+
+def _named(batch: Inputs) -> dict[str, Tensor]:
+    return dict(batch) if isinstance(batch, Mapping) else {"inputs": batch}
+
+
+def _description(model: TrainedModel, batch: Inputs, outputs: list[str]) -> dict[str, Any]:
+    inputs = {
+        name: {
+            "dtype": str(part.dtype).removeprefix("torch."),
+            "shape": ["batch", *(["length"] if isinstance(batch, Mapping) else part.shape[1:])],
+        }
+        for name, part in _named(batch).items()
+    }
+    made = {"algorithm": model.args["algorithm"], "step": model.run.step, "asgdro_plugin": __version__}
+    return {
+        "format_version": 1,
+        **made,
+        "class_names": model.class_names,
+        "inputs": inputs,
+        "outputs": outputs,
+    }
+
+
+class _Flat(nn.Module):
+    """ONNX passes tensors, and no dict."""
+
+    def __init__(self, network: nn.Module, names: Sequence[str], has_classes: bool) -> None:
+        super().__init__()
+        self.network, self._names, self._has_classes = network, names, has_classes
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        logits = self.network(dict(zip(self._names, inputs, strict=True)) if self._names else inputs[0])
+        return (logits, logits.softmax(1)) if self._has_classes else (logits,)
+
+
+def _write(network: nn.Module, batch: Inputs, outputs: list[str], path: Path) -> None:
+    named, is_text = _named(batch), isinstance(batch, Mapping)
+    flat = _Flat(network, list(named) * is_text, len(outputs) > 1).eval()
+    axes = {0: "batch", 1: "length"} if is_text else {0: "batch"}
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                flat,
+                tuple(named.values()),
+                input_names=list(named),
+                output_names=outputs,
+                dynamic_shapes=(tuple(axes for _ in named),),
+                dynamo=True,
+                verbose=False,
+            )
+            assert program is not None
+            for node in program.model.graph.all_nodes():  # Their stack traces name this machine's folders.
+                node.metadata_props.clear()
+            program.save(path)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"PyTorch cannot express this model in ONNX ({first_line(error.__cause__ or error)}). Nothing "
+            "was written. Serve it with asgdro_plugin.load_run, or upgrade torch and onnxscript."
+        ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter reports on its own workings, and our check is what counts."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _largest_difference(path: Path, batches: Sequence[Inputs], expected: Sequence[Any]) -> float:
+    import onnxruntime
+
+    remedy = "Nothing was written. Serve it with asgdro_plugin.load_run, or upgrade torch and onnxscript."
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        found = [session.run(None, {n: x.numpy() for n, x in _named(batch).items()})[0] for batch in batches]
+        difference = float(np.abs(np.concatenate(found) - np.concatenate(expected)).max())
+    except Exception as error:  # Its errors share no base class.
+        raise UserError(
+            f"ONNX Runtime cannot run the exported model ({first_line(error)}). {remedy}"
+        ) from error
+    if not difference <= TOLERANCE * max(1, np.abs(np.concatenate(expected)).max()):
+        raise UserError(f"The exported model's logits differ from the run's by {difference:.2g}. {remedy}")
+    return difference

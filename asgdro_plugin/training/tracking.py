@@ -1,0 +1,98 @@
+"""``--log``: sending a run's records to trackers, each from its own thread, so that none can hold it up."""
+
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any
+
+from asgdro_plugin.errors import first_line
+from asgdro_plugin.records.files import write_text
+from asgdro_plugin.records.run_folder import Record, RunFolder
+from asgdro_plugin.records.scores import selected_record
+from asgdro_plugin.training.plan import Plan
+from asgdro_plugin.training.trackers import TRACKERS, Tracker
+
+log = logging.getLogger(__name__)
+MOST_GROUPS = 200
+SECONDS_TO_FINISH, SECONDS_TO_STOP = 60.0, 5.0
+REMEDY = "The run is not affected, and the same command sends what is missing."
+
+
+def metrics_of(record: Record) -> dict[str, float]:
+    weights = dict(zip(record["group_names"], record["group_weights"], strict=True))
+    by_group = {key: value for key, value in record.items() if key.endswith("group_accs")}
+    values = {
+        key: value
+        for key, value in record.items()
+        if not re.fullmatch("step|format_version|.*_count_.*", key)
+    }
+    for key, groups in (by_group | {"group_weights": weights}).items():
+        values |= {f"{key}/{name}": value for name, value in islice(groups.items(), MOST_GROUPS)}
+    return {key: float(value) for key, value in values.items() if type(value) in (int, float)}
+
+
+@contextmanager
+def tracking(plan: Plan) -> Iterator[Callable[[Sequence[Record]], None]]:
+    """Yields the function that takes all of the run's records so far."""
+    senders = [_Sender(name, plan) for name in dict.fromkeys(plan.job.log or ())]
+
+    def track(records: Sequence[Record]) -> None:
+        for sender in senders:
+            sender.queue.put([dict(record) for record in records])
+
+    try:
+        yield track
+    finally:
+        is_done = RunFolder(plan.job.output_dir).is_done
+        deadline = time.monotonic() + (SECONDS_TO_FINISH if is_done else SECONDS_TO_STOP)
+        for sender in senders:
+            sender.queue.put(None)
+        for sender in senders:
+            sender.join(max(0, deadline - time.monotonic()))
+            if sender.is_alive():
+                log.warning("%s does not answer. %s", sender.name, REMEDY)
+
+
+class _Sender(threading.Thread):
+    """A file in the run's folder says which run of the tracker this is, and how much it has."""
+
+    def __init__(self, name: str, plan: Plan) -> None:
+        super().__init__(name=name, daemon=True)
+        self.queue: SimpleQueue[list[Record] | None] = SimpleQueue()
+        self._plan, self._file = plan, plan.job.output_dir / f".{name}.json"
+        with suppress(Exception):  # Loader workers must not be forked in the middle of an import.
+            import_module(name)
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._send()
+        except Exception as error:  # Each library has its own.
+            log.warning("Logging to %s has stopped (%s). %s", self.name, first_line(error), REMEDY)
+
+    def _send(self) -> None:
+        known = json.loads(self._file.read_bytes()) if self._file.exists() else {}
+        tracker: Tracker = TRACKERS[self.name](self._plan, known.get("id"))
+        sent: dict[str, Any] = (
+            known if known.get("id") == tracker.id else {"id": tracker.id, "step": -1, "has_summary": False}
+        )
+        write_text(self._file, json.dumps(sent))
+        records: list[Record] = []
+        for records in iter(self.queue.get, None):
+            for record in (record for record in records if record["step"] > sent["step"]):
+                tracker.log(metrics_of(record), record["step"])
+                write_text(self._file, json.dumps(sent := sent | {"step": record["step"]}))
+        summary = None
+        if is_done := bool(records) and RunFolder(self._file.parent).is_done:
+            best = selected_record(records)
+            scores = {} if sent["has_summary"] else {"step": best["step"], **metrics_of(best)}
+            summary = {f"selected/{key}": value for key, value in scores.items() if "/" not in key}
+        tracker.close(summary, sent["step"])
+        write_text(self._file, json.dumps(sent | {"has_summary": is_done}))
