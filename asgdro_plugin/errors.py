@@ -38,7 +38,7 @@ def require_extra(extra: str, *modules: str) -> None:
             )
 
 
-class _StandardError(logging.Handler):
+class StandardError(logging.Handler):
     """Looks the stream up each time, because a progress display swaps it to keep its bars intact."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -49,7 +49,7 @@ class _StandardError(logging.Handler):
 def show_messages(level: int, *, unless_shown: bool = False) -> None:
     log = logging.getLogger("asgdro_plugin")
     if not (unless_shown and log.handlers):
-        log.handlers, log.propagate = [_StandardError(level)], False
+        log.handlers, log.propagate = [StandardError(level)], False
         log.setLevel(logging.INFO)
 
 

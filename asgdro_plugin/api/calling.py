@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from asgdro_plugin import progress
-from asgdro_plugin.errors import UserError, show_messages, unknown_name
+from asgdro_plugin.errors import StandardError, UserError, show_messages, unknown_name
 
 Flags = TypeVar("Flags")
 LISTS = ("groupby", "feature_columns", "test_envs", "log")
@@ -39,9 +39,10 @@ def as_a_function(quiet: bool = False) -> Iterator[None]:
     """Messages go to standard error, unless the package's logger has handlers of the user's."""
     log = logging.getLogger("asgdro_plugin")
     before = log.handlers, log.propagate, log.level
-    show_messages(
-        logging.WARNING if quiet or not progress.is_leading_process() else logging.INFO, unless_shown=True
-    )
+    users = [handler for handler in log.handlers if not isinstance(handler, StandardError)]
+    if not users or users != log.handlers:
+        show_messages(logging.WARNING if quiet or not progress.is_leading_process() else logging.INFO)
+        log.handlers += users
     try:
         with ExitStack() as held:
             if quiet:

@@ -11,9 +11,7 @@ import torch
 from torch import nn
 
 from asgdro_plugin.api.calling import as_a_function, as_flags
-from asgdro_plugin.data.own.in_memory import tables_of
-from asgdro_plugin.data.own.loading import load_table
-from asgdro_plugin.data.own.specs import spec_of_table
+from asgdro_plugin.data.own.in_memory import spec_in_memory, tables_of
 from asgdro_plugin.data.own.tables import Table, TableLimits
 from asgdro_plugin.data.spec import DATA_FRAME, DatasetSpec
 from asgdro_plugin.errors import UserError, warn_once
@@ -95,7 +93,7 @@ def _in_memory(job: Job, data: Any, given: Mapping[str, Any], *, has_module: boo
         job = replace(job, feature_columns=("*",))
     if not has_module:
         _check_suits_our_networks(table)
-    spec = spec_of_table(table, job, lambda spec, request: load_table(spec, request, tables()))
+    spec = spec_in_memory(tables, job)
     return replace(job, dataset=spec.name), spec
 
 

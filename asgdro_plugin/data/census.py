@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,8 +47,9 @@ class Census:
     where: Callable[[int], str] = str
     """For a table, where an example is written."""
     is_typed: bool = False
+    categories: Collection[str] = ()
     held: Any = None
-    """Both as its table has them."""
+    """These three as its table has them."""
     reading: Sequence[str] = ()
     """Sentences that say how the data was read."""
 

@@ -165,7 +165,7 @@ class Classifier(Trained):
 
     def as_exported(self) -> nn.Module:
         self.as_evaluated()
-        return self.network
+        return self.network.without_probe() if isinstance(self.network, OwnNetwork) else self.network
 
     def _average(self, average: WeightAverage, inputs: Inputs, groups: Tensor) -> None:
         batches = [rows_of(inputs, rows) for rows in self.normalised_apart(groups)] or [inputs]

@@ -3,14 +3,16 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.fixed_splits import SPLITS
-from asgdro_plugin.data.names import SPLIT_OF, TRAIN, in_order
+from asgdro_plugin.data.grouped import Split
+from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, in_order
 from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.own.folders import opened, rows_of
 from asgdro_plugin.data.own.in_memory import tables_of
@@ -19,9 +21,11 @@ from asgdro_plugin.data.own.tables import Table, TableLimits, read_table
 from asgdro_plugin.data.own.unlabelled import feature_names, role_names, usual_names
 from asgdro_plugin.data.spec import DataRequest, is_path
 from asgdro_plugin.errors import UserError, match_name
+from asgdro_plugin.records.run_folder import RunFolder
 from asgdro_plugin.serving.scores import Evaluation
 from asgdro_plugin.serving.settings import Scoring
-from asgdro_plugin.training.trained_model import TrainedModel
+from asgdro_plugin.training.identity import Origin
+from asgdro_plugin.training.trained_model import Place, TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +38,13 @@ def evaluate(model: TrainedModel, data: Any, settings: Scoring) -> Evaluation:
     if isinstance(data, str) and not is_path(trained_on) and data.lower() == trained_on.lower():
         return _on_its_data_set(model, settings)
     columns = Columns(**{n: v for n, v in asdict(settings).items() if n in Columns.__dataclass_fields__})
-    table = _table_of(data, model, columns, settings.groupby or ())
+    columns = replace(columns, layout=columns.layout or model.args.get("layout"))
+    is_in_memory = not isinstance(data, str | os.PathLike)
+    tables = tables_of(data, TableLimits.of(model.run.hparams).max_rows) if is_in_memory else None
+    table = tables() if tables else _table_at(data, model, columns, settings.groupby or ())
     options: dict[str, Any] = {"groupby": settings.groupby, "allows_unknown": settings.allow_unknown_classes}
     found = read_labelled(table, model.input_kind, task, model.args, columns=columns, **options)
-    rows = _rows_in_split(found, table, model, settings.split)
+    rows = _rows_in_split(found, table, _runs_splits(model, table, tables, len(found.labels)), settings.split)
     labelled = [row for row in rows if found.labels[row] is not None]
     if not labelled:
         raise UserError(
@@ -50,10 +57,8 @@ def evaluate(model: TrainedModel, data: Any, settings: Scoring) -> Evaluation:
     return _tallied([found.groups[row] for row in labelled], hits, model, found.is_grouped_as_trained)
 
 
-def _table_of(data: Any, model: TrainedModel, columns: Columns, groupby: Sequence[str]) -> Table:
+def _table_at(data: Place, model: TrainedModel, columns: Columns, groupby: Sequence[str]) -> Table:
     limits = TableLimits.of(model.run.hparams)
-    if not isinstance(data, str | os.PathLike):
-        return tables_of(data, limits.max_rows)()
     if not (path := Path(data).expanduser()).exists():
         raise UserError(
             f"There is no table or folder at {data}. Only the run's own data set may go by its name."
@@ -66,20 +71,33 @@ def _table_of(data: Any, model: TrainedModel, columns: Columns, groupby: Sequenc
     return found if isinstance(found, Table) else rows_of(found)
 
 
-def _rows_in_split(found: Labelled, table: Table, model: TrainedModel, split: str | None) -> Sequence[int]:
+def _runs_splits(
+    model: TrainedModel, table: Table, tables: Callable[[], Table] | None, size: int
+) -> Mapping[str, Split]:
+    """As the run made them, if this is the data that it was trained on. Otherwise there are none."""
+    known, trained_on = Origin.of(RunFolder(model.run.file.parent)).data.examples, model.args["dataset"]
+    may_be_same = known.startswith(f"{size} ") if known else Path(trained_on) == table.path.resolve()
+    if may_be_same and is_path(trained_on):
+        with suppress(UserError):
+            return Examples.of(model.run.data(dataset=str(table.path.absolute()), tables=tables)).splits
+    return {}
+
+
+def _rows_in_split(
+    found: Labelled, table: Table, runs: Mapping[str, Split], split: str | None
+) -> Sequence[int]:
     every = range(len(found.labels))
-    is_its_data = table.path.exists() and table.path.resolve() == Path(model.args["dataset"]).resolve()
     if split is None:
-        if is_its_data or TRAIN in (found.splits or ()):
-            log.warning("%s has training examples, which inflate the scores. Add --split test.", table.path)
+        if runs or TRAIN in (found.splits or ()):
+            has_test = "test" in runs or TEST in (found.splits or ())
+            remedy = f"Choose others with --split {'test' if has_test else 'val'}."
+            log.warning("%s has training examples, which inflate the scores. %s", table.path, remedy)
         return every
     number = SPLIT_OF[match_name("split", split, SPLIT_OF)]
+    if SPLITS[number] in runs:
+        return sorted(runs[SPLITS[number]].rows.tolist())
     if number in (found.splits or ()):
         return [row for row in every if found.splits and found.splits[row] == number]
-    data = model.run.data() if is_its_data else None  # The run may have drawn that split.
-    drawn = {"train": data.train, **data.evaluation} if data and not data.environments else {}
-    if SPLITS[number] in drawn:
-        return sorted(drawn[SPLITS[number]].rows.tolist())
     raise UserError(f"{table.path} has no split {SPLITS[number]}. Remove --split, or give --split_column.")
 
 

@@ -15,6 +15,17 @@ from asgdro_plugin.trainers.setups import STEP_OPTIONS, check_accelerator, check
 require_extra("huggingface", "accelerate")
 
 STATE_KEY = "asgdro"
+OWN_LOSS = "Training would ignore your loss, as it needs one for each example. Override `losses`."
+CALLS_CHECKED, LOSS_TOLERANCE = 20, 0.02
+"""The first calls compare the model's own loss with ours, within the rounding of bf16."""
+
+
+def _require_classes(holds: bool) -> None:
+    if not holds:
+        raise UserError(
+            "The usual loss needs logits of shape (examples, classes), and one whole number an example "
+            "as `labels`. For another task, override `losses` to return one loss an example."
+        )
 
 
 class ASGDROTrainer(Trainer):
@@ -32,6 +43,7 @@ class ASGDROTrainer(Trainer):
         self._options = {name: options.pop(name) for name in STEP_OPTIONS if name in options}
         check_options(self._options, scaler="bf16=True", max_grad_norm="TrainingArguments' max_grad_norm")
         self.num_groups, self.group_column = num_groups, group_column
+        self._checks_left = CALLS_CHECKED
         super().__init__(*arguments, **options)
         check_accelerator(self.accelerator)
         if self.args.fp16:
@@ -42,21 +54,24 @@ class ASGDROTrainer(Trainer):
             )
         has_own_loss = self.compute_loss_func or type(self).compute_loss is not Trainer.compute_loss
         if has_own_loss and type(self).losses is ASGDROTrainer.losses:
-            raise UserError("Training would ignore your loss, as it needs one an example. Override `losses`.")
+            raise UserError(OWN_LOSS)
 
     def losses(self, model: nn.Module, inputs: dict[str, Any]) -> Tensor:
         """One for each example."""
         inputs = dict(inputs)
-        labels, outputs = inputs.pop("labels", None), model(**inputs)
-        logits = outputs["logits"] if isinstance(outputs, dict) else getattr(outputs, "logits", outputs)
-        is_classification = isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
-        if not is_classification or labels is None or labels.ndim != 1 or labels.is_floating_point():
-            raise UserError(
-                "The usual loss needs logits of shape (examples, classes), and one whole number an example "
-                "as `labels`. For another task, override `losses` to return one loss an example."
-            )
         smoothing = self.args.label_smoothing_factor
-        return F.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=smoothing)
+        is_checked = self._checks_left > 0 and "labels" in self.label_names and not smoothing
+        labels: Any = inputs.get("labels") if is_checked else inputs.pop("labels", None)
+        _require_classes(labels is not None and labels.ndim == 1 and not labels.is_floating_point())
+        outputs = model(**inputs)
+        logits = outputs["logits"] if isinstance(outputs, dict) else getattr(outputs, "logits", outputs)
+        _require_classes(isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1)
+        losses = F.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=smoothing)
+        if is_checked and isinstance(outputs, dict) and outputs.get("loss") is not None:
+            self._checks_left -= 1
+            if abs(outputs["loss"].float().mean() - losses.mean()) > LOSS_TOLERANCE * losses.mean() + 1e-4:
+                raise UserError(f"The model computes another loss than cross-entropy. {OWN_LOSS}")
+        return losses
 
     def create_optimizer(self, *arguments: Any, **options: Any) -> Any:
         optimizer = super().create_optimizer(*arguments, **options)

@@ -49,7 +49,11 @@ class ASGDROModule(LightningModule, ABC):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         """The passes come just before the optimiser's step. Lightning needs a loss now, so gets the last."""
         if self._passes not in self.trainer.callbacks:  # type: ignore[attr-defined]
-            raise UserError("Nothing would train. Add super().configure_callbacks() to your own callbacks.")
+            raise UserError(
+                "Nothing would train, as the trainer lacks this module's callback. If you override "
+                "configure_callbacks, add super()'s to yours. Tuner.lr_find removes it, and so cannot be "
+                "used."
+            )
         self._passes.batches.append(batch)
         return torch.as_tensor(self._passes.last_loss, device=self.device).clone().requires_grad_()
 
@@ -75,6 +79,9 @@ class _Passes(Callback):
             raise UserError('Lightning\'s loss scaler cannot follow two passes. Use precision="bf16-mixed".')
         if type(module).training_step is not ASGDROModule.training_step or not module.automatic_optimization:
             raise UserError("ASGDROModule makes the step itself. Move your training_step's loss to `losses`.")
+        for hook in ("backward", "on_after_backward"):
+            if getattr(type(module), hook) is not getattr(LightningModule, hook):
+                raise UserError(f"{hook} would run before there is a gradient. Use on_before_optimizer_step.")
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         model = trainer.strategy.model

@@ -1,7 +1,7 @@
 """Reading a run back: its model, and the data that it was trained on."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from asgdro_plugin.data.grouped import GroupedData, Task
 from asgdro_plugin.data.inferred import with_inferred_groups
+from asgdro_plugin.data.own.in_memory import spec_in_memory
+from asgdro_plugin.data.own.tables import Table
 from asgdro_plugin.data.registry import DATASETS, find_dataset
 from asgdro_plugin.data.spec import IN_MEMORY, is_path
 from asgdro_plugin.errors import UserError, first_line
@@ -39,8 +41,13 @@ class StoredRun:
     """On the CPU, in eval mode."""
     is_hard: Mapping[str, torch.Tensor]
 
-    def data(self, data_dir: Path | None = None, dataset: str | None = None) -> GroupedData:
-        """Without augmentation. The arguments say where the data is, if it has moved."""
+    def data(
+        self,
+        data_dir: Path | None = None,
+        dataset: str | None = None,
+        tables: Callable[[], Table] | None = None,
+    ) -> GroupedData:
+        """Without augmentation. The arguments say where the data is, if it has moved or is in memory."""
         job = stored_job(self.args, self.file, data_dir, dataset)
         if job.dataset in IN_MEMORY:
             raise UserError(
@@ -56,7 +63,9 @@ class StoredRun:
         is_old = origin.began_at if origin.dataset else self.hparams.get("defaults_version", 1) == 1
         is_old = is_old and not (job.layout or task.encoding)
         request = replace(job.request({**self.hparams, "data_augmentation": False}), as_released=bool(is_old))
-        if is_path(self.args["dataset"]):
+        if tables:
+            spec = spec_in_memory(tables, job)
+        elif is_path(self.args["dataset"]):
             spec = find_dataset(job.dataset, request)
         else:
             spec = DATASETS.find(job.dataset, needed_by=self.file)

@@ -22,7 +22,7 @@ from asgdro_plugin.training.trackers import TRACKERS, Tracker
 log = logging.getLogger(__name__)
 MOST_GROUPS = 200
 SECONDS_TO_FINISH, SECONDS_TO_STOP = 60.0, 5.0
-REMEDY = "The run is not affected, and the same command sends what is missing."
+REMEDY = "The run is not affected. `asgdro train` with its flags sends what is missing, even once it is done."
 
 
 def metrics_of(record: Record) -> dict[str, float]:

@@ -14,6 +14,8 @@ from asgdro_plugin import progress
 from asgdro_plugin.data.grouped import Inputs
 from asgdro_plugin.data.inputs.registry import kind_of
 from asgdro_plugin.data.loading import to_device
+from asgdro_plugin.data.own.in_memory import tables_of
+from asgdro_plugin.data.own.unlabelled import inputs_in, usual_names
 from asgdro_plugin.models.own import OwnNetwork
 from asgdro_plugin.training.stored import StoredRun, read_run
 
@@ -42,25 +44,27 @@ class TrainedModel(nn.Module):
 
     def preprocess(self, examples: Example | Sequence[Example]) -> Inputs:
         """A batch on the model's device, from image files, PIL pictures, texts, or rows of features."""
-        batch = _listed(examples)
+        batch = self._listed(examples)
         source = self.method.reading(self.input_kind.for_prediction(batch, self.method.task))
         return to_device(source.load(np.arange(len(batch))), self.method.device)
 
     @torch.no_grad()
     def probabilities(self, examples: Sequence[Example]) -> Iterator[np.ndarray[Any, Any]]:
         """Each example's class probabilities, computed in batches."""
-        size, examples = self.method.evaluation_batch, _listed(examples)
+        size, examples = self.method.evaluation_batch, self._listed(examples)
         with progress.task("Predicting", len(examples)) as advance:
             for start in range(0, len(examples), size):
                 batch = self(self.preprocess(examples[start : start + size])).float().softmax(1).cpu().numpy()
                 yield from batch
                 advance(len(batch))
 
-
-def _listed(examples: Any) -> list[Any]:
-    if hasattr(examples, "columns"):  # A DataFrame
-        return list(examples.astype(object).where(examples.notna(), None).to_dict("records"))
-    return [examples] if isinstance(examples, str | os.PathLike | Image.Image | Mapping) else list(examples)
+    def _listed(self, examples: Any) -> list[Any]:
+        if isinstance(examples, str | os.PathLike | Image.Image | Mapping):
+            return [examples]
+        if not hasattr(examples, "columns"):
+            return list(examples)
+        table, kind = tables_of(examples, len(examples))(), self.input_kind
+        return inputs_in(table, kind, usual_names(self.args, kind.column), self.method.task).examples
 
 
 def load_run(

@@ -4,6 +4,7 @@ import random
 import signal
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
@@ -137,7 +138,7 @@ def test_an_own_module_on_a_named_data_set_and_on_texts(tmp_path, wilds_data):
     with pytest.raises(ValueError, match="tokenizer_name"):
         train(texts, output_dir=tmp_path / "texts", model=module)
     model = train(texts, "ASGDRO", tmp_path / "texts", {"tokenizer_name": folder}, model=module, steps=2)
-    assert model(model.preprocess(["a game"])).shape == (1, 2)
+    assert model(model.preprocess(pandas.DataFrame({"text": ["a game"]}))).shape == (1, 2)
 
 
 def test_datasets_of_pictures_and_of_image_tensors_with_given_splits(tmp_path):
@@ -203,11 +204,50 @@ def test_a_mistake_is_raised_before_any_training(tmp_path, dataset, more, messag
 
 
 def test_quiet_and_a_finished_run(tmp_path, capsys):
-    import logging
-
-    logging.getLogger("asgdro_plugin").handlers = []
     train(tensors(4, size=400), output_dir=tmp_path, steps=2, quiet=True)
     before = contents(tmp_path)
     assert capsys.readouterr().err == ""
     assert isinstance(train(tensors(4, size=400), output_dir=tmp_path, steps=2), asgdro_plugin.TrainedModel)
     assert ("finished already" in capsys.readouterr().err, contents(tmp_path)) == (True, before)
+
+
+class Scaled(nn.Linear):
+    scale = 1
+
+    def forward(self, x):
+        return super().forward(self.scale * x)
+
+
+def test_a_module_whose_code_has_changed_is_not_given_the_old_weights(tmp_path):
+    module = Scaled(4, 2)
+    train(tensors(4), "ERM", tmp_path, {"weight_average": True}, model=module, steps=2)
+    module.scale = -1
+    with pytest.raises(ValueError, match="code or settings have changed"):
+        train(tensors(4), "ERM", tmp_path, {"weight_average": True}, model=module, steps=2)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "moves"),
+    [
+        (lambda module: module.eval(), True),
+        (lambda module: module[1].eval(), False),
+        (lambda module: module.eval()[1].requires_grad_(False), False),
+    ],
+)
+def test_batch_norm_that_the_user_froze_stays_so(tmp_path, prepare, moves):
+    prepare(module := network())
+    model = train(tensors(4), "ASGDRO", tmp_path, model=module, steps=3, checkpoint_freq=1)
+    assert bool(model.network[1].running_mean.any()) == moves
+
+
+def test_declared_categories_and_dates_are_read_alike_from_a_saved_copy(tmp_path):
+    frame = people().assign(
+        zip=pandas.Categorical([10001, 94110] * 120),
+        day=pandas.to_datetime(["2024-01-01", "2024-02-01", None] * 80),
+    )
+    model = train(frame, "ERM", tmp_path / "run", **QUICK)
+    categories = model.method.task.encoding["categories"]
+    assert (categories["zip"], categories["day"]) == (["10001", "94110"], ["", "2024-01-01", "2024-02-01"])
+    frame.to_csv(tmp_path / "a.csv")
+    assert evaluate(model, frame) == evaluate(model, tmp_path / "a.csv")
+    assert model.preprocess(frame)[:, 1:].sum(1).tolist() == [3] * 240

@@ -135,3 +135,20 @@ def test_intervals_are_scipys_exact_ones():
     cases = [(0, 1), (1, 1), (3, 10), (640, 642)]
     expected = [tuple(stats.binomtest(*case).proportion_ci()) for case in cases]
     np.testing.assert_allclose(exact_intervals(*map(list, zip(*cases, strict=True))), expected, atol=1e-9)
+
+
+def test_the_runs_layout_and_its_splits_hold_for_a_folder_and_for_a_dataframe(tmp_path, capsys):
+    for i in range(40):
+        write_image(tmp_path / "data" / str(i % 2) / str(i // 20) / f"{i}.png", [50, 200][i % 2], size=8)
+    small = {"backbone": "small_cnn", "image_size": 8, "lr": 0.01}
+    model = train(tmp_path / "data", "ERM", tmp_path / "images", small, layout="class/group", steps=20)
+    assert evaluate(model, tmp_path / "data").acc == 1
+    assert evaluate(model, tmp_path / "data", split="test").counts == {"0": 16}
+
+    model = train(people(), "ERM", tmp_path / "frame", **QUICK)
+    record = torch.load(tmp_path / "frame" / "selected.pt")["record"]
+    assert evaluate(model, people(), split="val").group_accs == record["val_group_accs"]
+    for seed, is_warned in [(0, True), (1, False)]:
+        capsys.readouterr()
+        evaluate(model, people(seed=seed))
+        assert ("inflate" in capsys.readouterr().err) == is_warned

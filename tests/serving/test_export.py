@@ -112,6 +112,12 @@ class Moody(torch.nn.Linear):
         return super().forward(x) + torch.compiler.is_compiling()
 
 
+def test_an_own_module(tmp_path):
+    model = train(people(), "ERM", tmp_path / "run", model=torch.nn.Linear(4, 2), **QUICK)
+    export(model, tmp_path / "m.onnx")
+    assert_serves(model, people(), tmp_path / "m.onnx", {"inputs": model.preprocess(people()).numpy()})
+
+
 def test_a_model_that_exports_wrongly_or_a_missing_extra_writes_nothing(tmp_path, monkeypatch):
     model = train(people(), "ERM", tmp_path / "run", model=Moody(4, 2), **QUICK)
     with pytest.raises(ValueError, match="differ from the run's by 1"):

@@ -99,7 +99,11 @@ def test_what_hugging_faces_trainer_refuses(tmp_path, options, edit, message):
 
 @pytest.mark.parametrize(
     ("override", "message"),
-    [("training_step", "Move your"), ("configure_callbacks", "Nothing would train")],
+    [
+        ("training_step", "Move your"),
+        ("configure_callbacks", "Nothing would train"),
+        ("on_after_backward", "before there is a gradient"),
+    ],
 )
 def test_what_lightning_refuses(override, message):
     module = contest.lightning_module({})
@@ -110,6 +114,13 @@ def test_what_lightning_refuses(override, message):
         )
     with pytest.raises(ValueError, match="Did you mean 'rho'"):
         contest.lightning_module({"rh0": 1})
+
+
+def test_a_loss_of_the_models_own_is_not_ignored(tmp_path):
+    trainer = contest.trainer_for(tmp_path, examples(1), {})
+    trainer.model.register_forward_hook(lambda *call: {**call[-1], "loss": 2 * call[-1].loss})
+    with pytest.raises(ValueError, match="another loss than cross-entropy"):
+        trainer.train()
 
 
 def test_lightnings_mixed_precision_reaches_the_passes():

@@ -193,7 +193,9 @@ def _read(census: Census) -> tuple[list[str], Matrix, dict[str, list[str]], bool
     )
     training = np.flatnonzero(census.splits == 0).tolist()
     numeric = {
-        name: cells for name, cells in columns.items() if holds_numbers([cells[row] for row in training])
+        name: cells
+        for name, cells in columns.items()
+        if name not in census.categories and holds_numbers([cells[row] for row in training])
     }
     numbers = read_numbers(
         numeric,

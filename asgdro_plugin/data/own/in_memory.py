@@ -18,9 +18,12 @@ from asgdro_plugin.data.inputs.decoding import ANY_SUFFIX
 from asgdro_plugin.data.inputs.held import COLUMN, Held, ImageTensors, Pictures, Tensors, seeding_others
 from asgdro_plugin.data.loading import seeded
 from asgdro_plugin.data.names import SPLIT_OF
+from asgdro_plugin.data.own.columns import Columns
 from asgdro_plugin.data.own.delimited import Rows
+from asgdro_plugin.data.own.loading import load_table
+from asgdro_plugin.data.own.specs import spec_of_table
 from asgdro_plugin.data.own.tables import NOT_SCALAR, Table, text_of
-from asgdro_plugin.data.spec import DATA_FRAME, TORCH_DATASET
+from asgdro_plugin.data.spec import DATA_FRAME, TORCH_DATASET, DatasetSpec
 from asgdro_plugin.errors import UserError, first_line
 
 ROWS_AT_ONCE = 8192
@@ -32,13 +35,24 @@ WANTED = (
 def tables_of(data: Any, max_rows: int) -> Callable[[], Table]:
     """Each call gives the table afresh, since reading one uses it up."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        header = list(map(str, data.columns))
-        return lambda: Table(Path(DATA_FRAME), header, _rows_of_frame(data), len(data), is_typed=True)
+        titles = [str(title) for title, kind in data.dtypes.items() if kind.name == "category"]
+        frame = Table(
+            Path(DATA_FRAME), [*map(str, data.columns)], iter(()), len(data), is_typed=True, categories=titles
+        )
+        return lambda: replace(frame, rows=_rows_of_frame(data))
     table, rows = _of_datasets(data if isinstance(data, Mapping) else {None: data}, max_rows)
     return lambda: replace(table, rows=enumerate(rows))
 
 
+def spec_in_memory(tables: Callable[[], Table], columns: Columns) -> DatasetSpec:
+    return spec_of_table(tables(), columns, lambda spec, request: load_table(spec, request, tables()))
+
+
 def _rows_of_frame(frame: Any) -> Rows:
+    frame = frame.copy(deep=False)
+    for position, kind in enumerate(frame.dtypes):
+        if kind.kind in "Mm":  # Dates are written as to_csv writes them, so that a saved copy agrees.
+            frame.isetitem(position, (times := frame.iloc[:, position]).astype(str).where(times.notna()))
     for start in range(0, len(frame), ROWS_AT_ONCE):
         part = frame.iloc[start : start + ROWS_AT_ONCE]
         cells = np.where(part.notna().to_numpy(), part.astype(object).to_numpy(), np.array(None))

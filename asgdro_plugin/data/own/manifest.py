@@ -115,7 +115,7 @@ def read_manifest(path: Path, request: DataRequest, in_memory: Table | None = No
         reading.append(f"{unlabelled:,} test examples have no label, so they get predictions and no score.")
     census = replace(census, inputs=kind.from_cells(inputs, table.path), reading=reading)
     titles = [table.header[i].strip() for i in sources]
-    census = replace(census, is_typed=table.is_typed, held=table.held)
+    census = replace(census, is_typed=table.is_typed, categories=table.categories, held=table.held)
     census = replace(census, titles=titles, where=lambda row: table.where(lines[row]))
     attributes = [tuple(value for value, i in zip(key, grouping, strict=True) if i != label) for key in keys]
     return Manifest(table, kind, census, _domains(attributes, census), given, lines)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -52,6 +52,8 @@ class Table:
     """Where a row comes from, if that is no line of one file."""
     is_typed: bool = False
     """Whether its numbers were stored as numbers, so that a point can only mark decimals."""
+    categories: Collection[str] = ()
+    """The titles of columns that are declared to hold categories, even if they look like numbers."""
     held: Any = None
     """The inputs of a torch ``Dataset``, where they do not fit in cells."""
 
