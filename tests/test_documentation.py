@@ -11,6 +11,7 @@ from math import log10
 import nbclient
 import nbformat
 import pytest
+import sklearn
 
 import asgdro_plugin
 from asgdro_plugin import analysis, plugins
@@ -68,6 +69,17 @@ def test_python_blocks_train_a_model(name, tmp_path, monkeypatch):
     exec("\n".join(blocks(ROOT / name, "python")), variables)
     assert not variables["result"].skipped
     assert variables["result"].group_weights.sum().item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["python", "scikit_learn", "serving"])
+def test_the_pages_for_python(name, asgdro, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, variables = ROOT / "docs" / f"{name}.md", {}
+    with sklearn.config_context():  # A page switches metadata routing on.
+        exec("\n".join(blocks(page, "python")), variables)
+    for command in commands_in("".join(blocks(page, "sh"))):
+        asgdro(*command)
+    assert name != "serving" or variables["answers"] == ["ill", "well"]
 
 
 def test_the_analysis_page(asgdro, tmp_path, monkeypatch):

@@ -99,7 +99,7 @@ class Census:
             if {"-1", "0", "2"} <= set(self.class_names) and "-2" not in self.class_names:
                 yield "-1 is a class, since training has it. If it means no label, drop those training rows."
         for kind, names in (("Classes", self.class_names), ("Groups", self.group_names)):
-            if twins := _near_twins(names):
+            if twins := near_twins(names):
                 yield f"{kind} that are kept apart but may be one: {some_of(twins)}."
 
     def shared_by_splits(self, kind: str, keys: Iterable[Any], show: Callable[[str], str]) -> Iterator[str]:
@@ -117,7 +117,7 @@ class Census:
             yield f"{kind} in two splits, which inflates scores: {some_of(names)}."
 
 
-def _near_twins(names: Sequence[str]) -> list[str]:
+def near_twins(names: Sequence[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())

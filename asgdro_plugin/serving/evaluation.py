@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from asgdro_plugin.data.census import near_twins, some_of
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.fixed_splits import SPLITS
 from asgdro_plugin.data.grouped import Split
@@ -120,4 +121,6 @@ def _tallied(
     sizes = task.group_sizes or [1] * len(task.group_names)
     seen: Collection[str] = {name for name, size in zip(task.group_names, sizes, strict=True) if size}
     new = [name for name in names if name not in seen] if is_as_trained and not model.run.is_hard else []
+    if twins := near_twins([*seen, *new] if new else names):
+        log.warning("Groups that are kept apart but may be one: %s.", some_of(twins))
     return Evaluation({name: counts[name] for name in names}, {name: right[name] for name in names}, new)

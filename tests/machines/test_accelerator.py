@@ -20,8 +20,11 @@ import torch
 from PIL import Image
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from asgdro_plugin import RobustClassifier, evaluate, train
 from asgdro_plugin.cli.main import main
 from asgdro_plugin.methods.registry import ALGORITHMS
+from tests.api.test_train import network, tensors
+from tests.core.toy import cross_entropy_of, robust_for
 from tests.machines import stand_in
 from tests.support import assert_same_run, read_records, write_image
 
@@ -183,3 +186,24 @@ def go_through(case, folder):
     trains_and_resumes(case, folder, write_table(case.data, folder))
     for command in (predict, *(globals()[name] for name in case.analyses)):
         np.testing.assert_allclose(command(folder, DEVICE), command(folder, "cpu"), atol=5e-3, rtol=1e-3)
+
+
+def from_python(folder):
+    data, found = tensors(4), []
+    x, y, groups = data.tensors
+    for device in (DEVICE, "cpu"):
+        model = train(
+            data, "ASGDRO", folder / device[:3], {"optimizer": "sgd"}, model=network(), steps=4, device=device
+        )
+        robust = robust_for(model.to(device).network.train(), num_groups=2)
+        robust.accumulate(x[:9].to(device), y[:9].to(device), groups=groups[:9])
+        result = robust.step(
+            cross_entropy_of(robust.model), x[9:].to(device), y[9:].to(device), groups=groups[9:]
+        )
+        fitted = RobustClassifier(epochs=2, device=device, random_state=0).fit(x, y, groups)
+        found.append([result.loss.item(), evaluate(model, data).acc, *fitted.predict_proba(x)[:, 0]])
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_training_from_python_accumulating_and_scoring(on_stand_in, tmp_path):
+    on_stand_in(from_python, tmp_path)

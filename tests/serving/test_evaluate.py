@@ -84,6 +84,7 @@ def test_unknown_classes_and_gaps(scored):
     found = scored(new)
     assert (found["counts"], "3 example(s) have no label" in found["warnings"]) == (clean["counts"], True)
     assert "classes stand in" in scored(new.drop(columns="site"))["warnings"]
+    assert "may be one" in scored(new.assign(site="South."))["warnings"]
     assert "no column 'label'" in scored(new.drop(columns="label"), status=2)
     assert "Did you mean 'site'" in scored(new, "--groupby", "sight", status=2)
     assert "no split test" in scored(new, "--split", "test", status=2)

@@ -60,7 +60,7 @@ def test_table_of_images(train, asgdro, table, tmp_path, tiny_clip, algorithm):
     assert (len(tested), splits[0]["line"], list(predictions[0])) == (
         6,
         "2",
-        ["path", "prediction", "p_-1", "p_=dark()", "line"],
+        ["path", "prediction", "p_-1", "p_=dark()", "line", "label", "group"],
     )
     assert algorithm == "DPLCLIP" or saved["record"]["test_worst_group_acc"] == 1
 
