@@ -21,6 +21,7 @@ from asgdro_plugin.records.files import require_new_output, write_text
 from asgdro_plugin.serving.recipes import made_up_batch, preprocessing_of
 from asgdro_plugin.training.trained_model import TrainedModel
 
+OPSET = 18  # The exporter's own, so nothing is converted, and the first with antialiased resizing
 TRACED_SIZE, CHECKED_SIZES = 2, (1, 5)
 TOLERANCE = 1e-3  # As a share of the largest logit, or of 1
 
@@ -85,30 +86,30 @@ def _description(model: TrainedModel, batch: Inputs, outputs: list[str]) -> dict
     }
 
 
-class _Flat(nn.Module):
-    """ONNX passes tensors, and no dict."""
+class _Listed(nn.Module):
+    """It takes a list of tensors, since the exporter would take a dict of tokens for keywords."""
 
     def __init__(self, network: nn.Module, names: Sequence[str], has_classes: bool) -> None:
         super().__init__()
         self.network, self._names, self._has_classes = network, names, has_classes
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         logits = self.network(dict(zip(self._names, inputs, strict=True)) if self._names else inputs[0])
         return (logits, logits.softmax(1)) if self._has_classes else (logits,)
 
 
 def _write(network: nn.Module, batch: Inputs, outputs: list[str], path: Path) -> None:
     named, is_text = _named(batch), isinstance(batch, Mapping)
-    flat = _Flat(network, list(named) * is_text, len(outputs) > 1).eval()
     axes = {0: "batch", 1: "length"} if is_text else {0: "batch"}
     try:
         with _quietly():
             program = torch.onnx.export(
-                flat,
-                tuple(named.values()),
+                _Listed(network, list(named) * is_text, len(outputs) > 1).eval(),
+                (list(named.values()),),
+                opset_version=OPSET,
                 input_names=list(named),
                 output_names=outputs,
-                dynamic_shapes=(tuple(axes for _ in named),),
+                dynamic_shapes=([axes] * len(named),),
                 dynamo=True,
                 verbose=False,
             )

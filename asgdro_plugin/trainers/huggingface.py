@@ -7,12 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import Trainer
+from transformers.utils.versions import require_version
 
 from asgdro_plugin.core.step import ASGDRO
 from asgdro_plugin.errors import UserError, require_extra
 from asgdro_plugin.trainers.setups import STEP_OPTIONS, check_accelerator, check_options, unwrapped
 
 require_extra("huggingface", "accelerate")
+require_version(
+    "transformers>=4.57.1", "Older Trainers may split the end of an epoch into other steps. Upgrade it."
+)
 
 STATE_KEY = "asgdro"
 OWN_LOSS = "Training would ignore your loss, as it needs one for each example. Override `losses`."

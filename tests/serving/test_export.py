@@ -15,6 +15,8 @@ from asgdro_plugin import export, load_run, train
 from tests.api.support import QUICK, people
 from tests.support import FIXTURES, ROOT, contents, write_pictures
 
+pytest.importorskip("torch", "2.9")
+
 
 def served(file, inputs):
     return onnxruntime.InferenceSession(file).run(None, inputs)

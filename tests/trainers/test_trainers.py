@@ -15,6 +15,7 @@ from tests.support import ROOT
 from tests.trainers import contest
 from tests.trainers.contest import OPTIONS, examples, losses_of, padded, parts
 
+pytest.importorskip("transformers", "4.57.1")
 TRAINERS = ["accelerate", "huggingface", "lightning"]
 
 
