@@ -23,6 +23,6 @@ class Scoring:
     text_column: str | None = None
     """The column of texts. Without it, the run's, or `text`."""
     layout: str | None = None
-    """What each level of a folder is, such as domain/class. Without it, that is worked out."""
+    """What each level of a folder is, such as domain/class. Without it, the run's, or worked out."""
     data_dir: Path | None = None
     """The folder that holds the run's own named data set, if it has moved."""
