@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from asgdro_plugin.data.grouped import VECTORS, Task
 from asgdro_plugin.data.inputs.vectors import Vectors
+from asgdro_plugin.data.loading import seeded
 from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.methods.algorithm import Algorithm
 from asgdro_plugin.methods.algorithms.supervised import Supervised
@@ -95,8 +96,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _train(self, algorithm: Algorithm, task: Task, inputs: Any, labels: Any, groups: Any) -> None:
         seed, device = int(check_random_state(self.random_state).randint(2**31)), pick_device(self.device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             method: Any = algorithm.build(task).to(device)
         per_epoch = math.ceil(len(labels) / algorithm.batch_size)
         steps = max((algorithm.epochs or 0) * per_epoch, 0 if self.epochs else Vectors.table_min_steps)
@@ -110,9 +110,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             method.set_learning_rate(algorithm.rate_at(algorithm.lr, schedule, step))
             batch = (part.index_select(0, torch.from_numpy(rows).to(device)) for part in (inputs, labels))
             method.update(*batch, torch.from_numpy(groups[rows]))
-        self.network_ = (
-            method.network.cpu().double().eval()
-        )  # So that a row's answer is the same in any batch
+        # In float64, so that a row's answer is the same in any batch.
+        self.network_ = method.network.cpu().double().eval()
         self.group_weights_, self.n_steps_ = method.current_group_weights.cpu().numpy(), steps
 
     @torch.no_grad()

@@ -21,7 +21,4 @@ def report(
     """The rows of ``asgdro report --format json``, with accuracies in percent."""
     with as_a_function():
         rule = selection and match_name("selection", selection, [*DOMAIN_RULES, "validation"])
-        found = report_of(Path(dir), rule, against)
-        return pandas.DataFrame(
-            [cell.row(details=details, is_compared=bool(found.against)) for cell in found.cells]
-        )
+        return pandas.DataFrame(report_of(Path(dir), rule, against).rows(details))

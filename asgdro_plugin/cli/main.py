@@ -11,7 +11,6 @@ from typing import get_type_hints
 import tyro
 
 from asgdro_plugin import __version__
-from asgdro_plugin.cli.help import help_of
 from asgdro_plugin.errors import Interrupted, UserError, show_messages, unknown_name
 from asgdro_plugin.progress import is_leading_process
 
@@ -82,6 +81,8 @@ def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
     if options is str:  # It parses its flags itself.
         return int(command(program, rest) or 0)
     if {"-h", "--help"} & set(rest):
+        from asgdro_plugin.cli.help import help_of  # Other calls start faster without it.
+
         print(help_of(program, options), end="")
         return 0
     config = (tyro.conf.FlagCreatePairsOff,)  # Flags are spelt as DomainBed spells them.

@@ -86,7 +86,7 @@ def _share(part: object) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Give augmentation its own random stream, leaving the model's as it was."""
+    """A random stream of its own, as for augmentation, that leaves the caller's as it was."""
     state = torch.get_rng_state()
     torch.default_generator.manual_seed(seed)
     try:

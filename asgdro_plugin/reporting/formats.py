@@ -52,16 +52,11 @@ def as_table(report: Report, details: bool) -> str:
 
 
 def as_json(report: Report, details: bool) -> str:
-    return (
-        json.dumps(
-            [cell.row(details=details, is_compared=bool(report.against)) for cell in report.cells], indent=2
-        )
-        + "\n"
-    )
+    return json.dumps(report.rows(details), indent=2) + "\n"
 
 
 def as_csv(report: Report, details: bool) -> str:
-    rows = [cell.row(details=details, is_compared=bool(report.against)) for cell in report.cells]
+    rows = report.rows(details)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])

@@ -112,6 +112,9 @@ class Report:
     """The runs that chose the settings of fresh trials."""
     against: str | None = None
 
+    def rows(self, details: bool) -> list[dict[str, Any]]:
+        return [cell.row(details=details, is_compared=bool(self.against)) for cell in self.cells]
+
     @property
     def remarks(self) -> list[str]:
         return [*self.warnings, *self.lacking]

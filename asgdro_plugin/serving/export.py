@@ -24,6 +24,7 @@ from asgdro_plugin.training.trained_model import TrainedModel
 OPSET = 18  # The exporter's own, so nothing is converted, and the first with antialiased resizing
 TRACED_SIZE, CHECKED_SIZES = 2, (1, 5)
 TOLERANCE = 1e-3  # As a share of the largest logit, or of 1
+REMEDY = "Nothing was written. Serve it with asgdro_plugin.load_run, or upgrade torch and onnxscript."
 
 
 class Exported(NamedTuple):
@@ -119,8 +120,7 @@ def _write(network: nn.Module, batch: Inputs, outputs: list[str], path: Path) ->
             program.save(path)
     except (RuntimeError, ValueError) as error:
         raise UserError(
-            f"PyTorch cannot express this model in ONNX ({first_line(error.__cause__ or error)}). Nothing "
-            "was written. Serve it with asgdro_plugin.load_run, or upgrade torch and onnxscript."
+            f"PyTorch cannot express this model in ONNX ({first_line(error.__cause__ or error)}). {REMEDY}"
         ) from error
 
 
@@ -140,15 +140,14 @@ def _quietly() -> Iterator[None]:
 def _largest_difference(path: Path, batches: Sequence[Inputs], expected: Sequence[Any]) -> float:
     import onnxruntime
 
-    remedy = "Nothing was written. Serve it with asgdro_plugin.load_run, or upgrade torch and onnxscript."
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         found = [session.run(None, {n: x.numpy() for n, x in _named(batch).items()})[0] for batch in batches]
         difference = float(np.abs(np.concatenate(found) - np.concatenate(expected)).max())
     except Exception as error:  # Its errors share no base class.
         raise UserError(
-            f"ONNX Runtime cannot run the exported model ({first_line(error)}). {remedy}"
+            f"ONNX Runtime cannot run the exported model ({first_line(error)}). {REMEDY}"
         ) from error
     if not difference <= TOLERANCE * max(1, np.abs(np.concatenate(expected)).max()):
-        raise UserError(f"The exported model's logits differ from the run's by {difference:.2g}. {remedy}")
+        raise UserError(f"The exported model's logits differ from the run's by {difference:.2g}. {REMEDY}")
     return difference

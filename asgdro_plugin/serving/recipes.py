@@ -23,7 +23,7 @@ def made_up_batch(model: TrainedModel, size: int) -> Inputs:
     if isinstance(kind, Texts):
         texts = [" ".join(random.choice(WORDS, size + 2 * row + 1)) for row in range(size)]
         return kind.sources(texts).plain.load(np.arange(size))
-    if _takes_pictures(model) and task.input_shape[0] == 3:
+    if _takes_pictures(model):
         return model.preprocess(
             [Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)) for _ in range(size)]
         )
@@ -33,7 +33,8 @@ def made_up_batch(model: TrainedModel, size: int) -> Inputs:
 
 
 def _takes_pictures(model: TrainedModel) -> bool:
-    return isinstance(model.input_kind, Images) and model.method.task.preprocessing != ARRAYS
+    task = model.method.task
+    return isinstance(model.input_kind, Images) and task.preprocessing != ARRAYS and task.input_shape[0] == 3
 
 
 def preprocessing_of(model: TrainedModel, stem: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -41,7 +42,7 @@ def preprocessing_of(model: TrainedModel, stem: str) -> tuple[dict[str, Any], di
     kind, task = model.input_kind, model.method.task
     if isinstance(kind, Texts):
         return _of_texts(kind, stem)
-    if _takes_pictures(model) and task.input_shape[0] == 3:
+    if _takes_pictures(model):
         source: Any = model.method.reading(kind.for_prediction([Image.new("RGB", (1, 1))], task))
         opening = (
             "Turn the picture upright by its EXIF, put any transparent part on white, and convert it to RGB."

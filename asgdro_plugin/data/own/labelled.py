@@ -67,19 +67,19 @@ def read_labelled(
     examples = table.held or inputs_in(replace(table, rows=iter(rows)), kind, names, task).examples
 
     def cells(column: int) -> list[str]:
-        if line := next((line for line, row in rows if row[column] == NOT_SCALAR), None):
-            raise UserError(
-                f"{table.where(line)} has a list or object as its {table.header[column]}. Give one value."
-            )
+        for line, row in rows:
+            if row[column] == NOT_SCALAR:
+                raise table.not_scalar(line, column)
         return [tidied(row[column]) for _, row in rows]
 
     titles, keys = [folded(table.header[i]) for i in grouping], zip(*map(cells, grouping), strict=True)
     written = [group_name(titles, [value or NO_GROUP for value in key]) for key in keys]
+    known = set(task.group_names)
     spelling = {however_saved(name): name for name in [*reversed(dict.fromkeys(written)), *task.group_names]}
     return Labelled(
         examples,
         _classes(table, cells(label), [line for line, _ in rows], task, allows_unknown),
-        [name if name in task.group_names else spelling[however_saved(name)] for name in written],
+        [name if name in known else spelling[however_saved(name)] for name in written],
         None if split is None else _splits(cells(split)),
         set(grouping) == set(as_trained),
     )

@@ -166,8 +166,7 @@ def _cleaned(
 ) -> Combination:
     values = list(map(tidied, raw))
     if NOT_SCALAR in values:
-        title = table.header[positions[values.index(NOT_SCALAR)]]
-        raise UserError(f"{table.where(line)} has a list or object as its {title}. Give one value.")
+        raise table.not_scalar(line, positions[values.index(NOT_SCALAR)])
     split = whole_number(values[-1].casefold()) if has_split else ""
     if has_split and not split:
         raise table.empty_cell(line, positions[-1])

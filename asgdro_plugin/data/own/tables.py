@@ -60,6 +60,10 @@ class Table:
     def where(self, line: int) -> str:
         return self.place(line) if self.place else place(self.path, line)
 
+    def not_scalar(self, line: int, position: int) -> UserError:
+        title = self.header[position]
+        return UserError(f"{self.where(line)} has a list or object as its {title}. Give one value.")
+
     def required(self, name: str, remedy: str) -> int:
         position = self.column(name)
         if position is None:
