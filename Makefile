@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+DEMO_INSTALLED := $(VENV)/.demo_installed
+# Names alone: their floors come from pyproject.toml. A test runs the demo without the other dependencies.
+DEMO_NEEDS := beautifulsoup4 filelock jinja2 numpy pillow pydantic rich scikit-learn scipy tomli torch torchvision
 FLOORS ?= $(VENV)/floors
 FLOORS_PYTHON ?= python3.10
 TESTS ?= tests/core
@@ -13,10 +16,22 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml $(wildcard startup/*)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $(DEMO_INSTALLED) $@
+
+# Part of the same environment, so that `make install` adds only the rest. The demo imports few of
+# torch's thousands of modules, so they are not compiled ahead.
+$(DEMO_INSTALLED): pyproject.toml $(wildcard startup/*)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -c "from importlib.metadata import requires; \
+		print(*(r for r in requires('asgdro_plugin') if 'extra ==' not in r), sep='\n')" > $(VENV)/floors.txt
+	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --constraint $(VENV)/floors.txt $(DEMO_NEEDS)
 	touch $@
 
-demo: $(INSTALLED)
-	$(BIN)/asgdro demo
+# Where that variable is set, as in many containers, every job would compile its imports again.
+demo: $(DEMO_INSTALLED)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/asgdro demo
+	@test -e $(INSTALLED) || echo "Only what the demo needs is installed. For the rest, run: make install" >&2
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

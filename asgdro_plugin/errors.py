@@ -3,7 +3,8 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from functools import cache
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from unicodedata import normalize
 
 # USR2 is the warning that Slurm sends before a job's time is up.
 STOP_SIGNALS = tuple(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP"))
+NAMES_SHOWN = 5
 
 
 class Interrupted(KeyboardInterrupt):
@@ -61,7 +63,35 @@ def check_least(flags: object, **least: int) -> None:
 
 @cache
 def warn_once(message: str) -> None:
+    """Give a warning once in each command or Python call, and elsewhere once in the process."""
     logging.getLogger(__name__).warning("%s", message)
+
+
+class _NoRepeats(logging.Filter):
+    """Lets each warning through once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self.given
+        if record.levelno >= logging.WARNING:
+            self.given.add(record.getMessage())
+        return is_new
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """The span of one command or Python call. It gives each warning once, whatever earlier ones gave."""
+    warn_once.cache_clear()
+    with ExitStack() as held:
+        # On the handlers, because a logger's filters do not see its children's records.
+        for handler in logging.getLogger("asgdro_plugin").handlers:
+            no_repeats = _NoRepeats()
+            handler.addFilter(no_repeats)
+            held.callback(handler.removeFilter, no_repeats)
+        yield
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
@@ -90,6 +120,13 @@ def match_name(kind: str, name: str, known: Iterable[str]) -> str:
         if composed(candidate).lower() == composed(name.strip()).lower():
             return candidate
     raise unknown_name(kind, name, names)
+
+
+def some_of(names: Iterable[str]) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - NAMES_SHOWN:,} more" if len(listed) > NAMES_SHOWN else ""
+    return "; ".join(listed[:NAMES_SHOWN]) + more
 
 
 def first_line(error: BaseException) -> str:

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_REPAIRS = "asgdro_plugin.data.wilds.repairs"
+_REPAIRS = "asgdro_plugin.datasets.wilds.repairs"
 # Host module -> "our module:function" that extends it.
 EXTENSIONS = {
     "domainbed.algorithms": "asgdro_plugin.hosts.domainbed.algorithms:extend",
-    "domainbed.command_launchers": "asgdro_plugin.launch.domainbed_slurm:extend",
+    "domainbed.command_launchers": "asgdro_plugin.sweeps.domainbed_slurm:extend",
     "domainbed.datasets": "asgdro_plugin.hosts.domainbed.datasets:extend",
     "domainbed.hparams_registry": "asgdro_plugin.hosts.domainbed.hparams_registry:extend",
     "domainbed.lib.fast_data_loader": "asgdro_plugin.hosts.domainbed.loaders:extend",

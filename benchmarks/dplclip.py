@@ -16,12 +16,12 @@ import torch
 import torch.nn.functional as F
 from open_clip.zero_shot_metadata import IMAGENET_CLASSNAMES
 
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+from asgdro_plugin.config.distributions import draw
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.inputs.images import Images
-from asgdro_plugin.hparams import draw
-from asgdro_plugin.methods.registry import ALGORITHMS
 from asgdro_plugin.training.devices import pick_device
-from tests.methods.clip.reference import plain_logits, plain_text
+from tests.algorithms.clip.reference import plain_logits, plain_text
 from tests.support import write_image
 
 PACS = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")

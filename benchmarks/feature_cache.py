@@ -18,9 +18,9 @@ import torch
 from PIL import Image
 
 from asgdro_plugin.data.grouped import Task
-from asgdro_plugin.data.inputs.decoding import images_under
 from asgdro_plugin.data.inputs.images import ENCODER, Images
-from asgdro_plugin.methods.features import BATCH_SIZE, FeatureCache
+from asgdro_plugin.data.readers.image_files import images_under
+from asgdro_plugin.features.cache import BATCH_SIZE, FeatureCache
 from asgdro_plugin.plugins import ERM
 from asgdro_plugin.training.devices import pick_device
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.runs.plan import plan
 
 IMAGES, ROUNDS = 100_000, 3
 

@@ -6,9 +6,9 @@ from statistics import median
 import torch
 import torch.nn.functional as F
 
+from asgdro_plugin.algorithms.asgdro import ASGDRO
+from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.data.grouped import Task
-from asgdro_plugin.methods.algorithms.supervised import ASGDRO
-from asgdro_plugin.methods.host import Host
 from asgdro_plugin.models.frozen import FEATURES, PartlyFrozen
 from asgdro_plugin.models.networks import Featurizer, with_head
 

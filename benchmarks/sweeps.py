@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.reporting.synthetic import write_sweep
+from tests.reports.synthetic import write_sweep
 from tests.support import DOMAINBED_DIR, python
 
 SMOKE = (

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from asgdro_plugin import ASGDRO, EnvironmentPartition
 from asgdro_plugin.data.samplers import PerDomain
-from asgdro_plugin.data.wilds.package import import_wilds
+from asgdro_plugin.datasets.wilds.package import import_wilds
 
 ROWS, GROUPS, BATCH, ROUNDS = 500_000, 4_000, 32, 15
 

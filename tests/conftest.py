@@ -52,10 +52,8 @@ def tiny_pacs(tmp_path):
 def asgdro(capsys):
     """Runs the command in this process."""
     from asgdro_plugin.cli.main import main
-    from asgdro_plugin.errors import warn_once
 
     def call(*arguments, status=0):
-        warn_once.cache_clear()  # As in a new process
         try:
             returned = main([str(argument) for argument in arguments])
         except SystemExit as stop:
@@ -76,7 +74,7 @@ def wilds_dir():
 @pytest.fixture(scope="session")
 def wilds_data(tmp_path_factory):
     """A data folder with a tiny copy of each WILDS data set, and a tiny text model. Do not change it."""
-    from tests.data.wilds import layouts
+    from tests.datasets.wilds import layouts
 
     data_dir = tmp_path_factory.mktemp("wilds_data")
     for name in layouts.RECIPES:
@@ -98,8 +96,8 @@ def cache_dir(tmp_path_factory, monkeypatch):
 def no_plugins(monkeypatch):
     """What a test registers is gone after it."""
     from asgdro_plugin import registry
-    from asgdro_plugin.data.registry import DATASETS
-    from asgdro_plugin.methods.registry import ALGORITHMS
+    from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+    from asgdro_plugin.datasets.lookup import DATASETS
 
     monkeypatch.delenv("ASGDRO_PLUGINS", raising=False)
     monkeypatch.setattr(registry, "_failures", {})
@@ -122,7 +120,7 @@ def plugin(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
-    from tests.methods.clip.tiny import write_clip
+    from tests.algorithms.clip.tiny import write_clip
 
     return write_clip(tmp_path_factory.mktemp("tiny_clip"))
 

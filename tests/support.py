@@ -2,17 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.runs.plan import plan
 from tests.forking import Fork
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -59,6 +61,21 @@ def read_records(folder, without=("step_time", "mem_gb")):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def read_only_copy(source, folder):
+    """Permissions do not bind root, so it also checks that nothing was written."""
+    shutil.copytree(source, folder)
+    paths, before = [folder, *folder.rglob("*")], contents(folder)
+    for path in paths:
+        path.chmod(0o555 if path.is_dir() else 0o444)
+    try:
+        yield folder
+        assert ({folder, *folder.rglob("*")}, contents(folder)) == (set(paths), before)
+    finally:
+        for path in paths:
+            path.chmod(0o755)
 
 
 def write_image(path, level, size=24):

@@ -2,26 +2,25 @@
 
 import ast
 import inspect
-import json
 import re
 import runpy
 import shlex
-from math import log10
 
 import nbclient
 import nbformat
 import pytest
-import sklearn
 
 import asgdro_plugin
 from asgdro_plugin import analysis, plugins
-from asgdro_plugin.methods.flat_names import built_in_owners
+from asgdro_plugin.algorithms.base.hparam_names import built_in_owners
+from benchmarks import hyperparameters
 from tests.support import OWN_METHOD, ROOT, forked
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 EXAMPLES.remove(OWN_METHOD)  # It only registers, and has tests of its own.
 IN_TRAINERS = [example for example in EXAMPLES if example.name.startswith("with_")]
+TRAINERS = "asgdro_plugin.trainers."
 
 
 def blocks(page, language):
@@ -66,41 +65,45 @@ def test_the_notebook(tmp_path):
 def test_python_blocks_train_a_model(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     variables = {}
-    exec("\n".join(blocks(ROOT / name, "python")), variables)
+    exec("\n".join(block for block in blocks(ROOT / name, "python") if TRAINERS not in block), variables)
     assert not variables["result"].skipped
     assert variables["result"].group_weights.sum().item() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", ["python", "scikit_learn", "serving"])
-def test_the_pages_for_python(name, asgdro, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page, variables = ROOT / "docs" / f"{name}.md", {}
-    with sklearn.config_context():  # A page switches metadata routing on.
-        exec("\n".join(blocks(page, "python")), variables)
-    for command in commands_in("".join(blocks(page, "sh"))):
-        asgdro(*command)
-    assert name != "serving" or variables["answers"] == ["ill", "well"]
+@pytest.mark.parametrize("trainer", ["accelerate", "huggingface", "lightning"])
+def test_each_trainers_block_runs(trainer, tmp_path):
+    [block] = [each for each in blocks(ROOT / "docs" / "step.md", "python") if TRAINERS + trainer in each]
+    (tmp_path / "block.py").write_text(block)
+    forked(tmp_path / "block.py", cwd=tmp_path)
+    assert (tmp_path / "runs" / trainer).is_dir()
 
 
-def test_the_analysis_page(asgdro, tmp_path, monkeypatch):
+def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page, variables = ROOT / "docs" / "analysis.md", {}
-    exec("".join(blocks(page, "python")), variables)
+    variables = {}
+    exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), variables)
     assert variables["largest"] >= variables["second"] > 0
     assert variables["maps"].shape == (16, 6, 6)
-    asgdro("train", "--dataset", "ColoredDigits", "--steps", 2, "--output_dir", "runs/demo/one")
-    _, hessian, gradcam = commands_in("".join(blocks(page, "sh")))
-    assert "(minority)" in asgdro(*hessian).out
+    assert variables["search"].best_score_ > 0.5
+    assert variables["answers"] == ["ill", "well"]
+
+
+def test_the_training_page(asgdro, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train, hessian, gradcam = commands_in("".join(blocks(ROOT / "docs" / "training.md", "sh")))
+    asgdro(*train)
+    assert "minority" in asgdro(*hessian).out
     assert (tmp_path / asgdro(*gradcam).out.strip()).is_file()
 
 
-def test_the_api_reference_has_every_public_name_and_argument():
-    page = (ROOT / "docs" / "api.md").read_text()
+def test_the_manual_has_every_public_name_and_argument():
+    names = ["python", "step", "plugins", "wilds", "domainbed"]
+    pages = "".join((ROOT / "docs" / f"{name}.md").read_text() for name in names)
     public = {name: getattr(module, name) for module in (asgdro_plugin, analysis) for name in module.__all__}
     called = ["ASGDRO", "load_run", "train", "report", "RobustClassifier", "top_eigenvalues", "grad_cam"]
     arguments = [argument for name in called for argument in inspect.signature(public[name]).parameters]
     assert [
-        name for name in [*public, *arguments, *plugins.__all__] if not re.search(rf"\b{name}\b", page)
+        name for name in [*public, *arguments, *plugins.__all__] if not re.search(rf"\b{name}\b", pages)
     ] == []
 
 
@@ -127,10 +130,11 @@ def test_the_tutorial(asgdro, tmp_path, monkeypatch):
     exec(after, variables)
     assert variables["predicted"] == ["red", "blue"]
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 161
+    assert (tmp_path / "served" / "photos.onnx").is_file()
 
 
 def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
-    (tmp_path / "a.toml").write_text(*blocks(ROOT / "docs" / "sweeps.md", "toml"))
+    (tmp_path / "a.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[0])
     assert (
         "108 jobs"
         in asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
@@ -138,7 +142,7 @@ def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
 
 
 def test_the_variants_in_the_manual(asgdro, tmp_path):
-    (tmp_path / "a.toml").write_text(*blocks(ROOT / "docs" / "comparisons.md", "toml"))
+    (tmp_path / "a.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[1])
     printed = asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
     assert ("8 jobs" in printed, "10 fresh trials" in printed) == (True, True)
 
@@ -152,17 +156,20 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_manual_has_each_hyperparameter_with_its_default_draw_and_meaning():
-    page = (ROOT / "docs" / "hyperparameters.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|([^|]*)\| (.*) \|$", page, re.MULTILINE)
-    assert sorted(row[0] for row in rows) == sorted(built_in_owners())
-    for name, default, draw, meaning in rows:
-        owner = built_in_owners()[name]
-        field, choice = owner.model_fields[name], owner.traits(name).choice
-        assert (json.loads(default), meaning.startswith(field.description)) == (field.default, True), name
-        drawn = {choice.drawn(name, seed) for seed in range(300)} if choice and choice.draw else set()
-        if exponents := re.search(r"10\^U\((.*), (.*)\)", draw):
-            low, high = map(float, exponents.groups())
-            assert [log10(min(drawn)), log10(max(drawn))] == pytest.approx([low, high], abs=(high - low) / 40)
-        else:
-            assert drawn == set(map(float, re.findall(r"[\d.]+", draw))), name
+def test_the_hyperparameter_page_is_current():
+    page = hyperparameters.PAGE.read_text(encoding="utf-8")
+    assert hyperparameters.with_tables(page) == page, "Run `python -m benchmarks.hyperparameters`."
+    tables = "".join(found[0] for found in hyperparameters.TABLE.finditer(page))
+    listed = re.findall(r"^\| `(\w+)` \|", tables, re.MULTILINE)
+    assert sorted(listed) == sorted(hyperparameters.built_in_owners())
+
+
+def test_a_hyperparameter_goes_to_the_first_table_that_matches_it():
+    page = "<!-- hyperparameters: rho perturbation -->\n| outdated |\n\n<!-- hyperparameters: * -->\n"
+    first, rest = hyperparameters.with_tables(page).split("\n\n")
+    rho, perturbation = first.splitlines()[3:]
+    declared = built_in_owners()["rho"].model_fields["rho"]
+    assert rho == f"| `rho` | `{declared.default}` | {declared.description} | 0.05, 0.2, 0.5, 0.8 |"
+    assert '`"shared"`, `"per_group"`, `"momentum"`' in perturbation
+    assert "| `rho` |" not in rest
+    assert "| 10^U(-3, -1) |" in rest

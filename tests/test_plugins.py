@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from asgdro_plugin import load_run
-from asgdro_plugin.launch.slurm import Command
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.runs.plan import plan
+from asgdro_plugin.sweeps.slurm import Command
 from tests.support import OWN_METHOD, ROOT, forked, load_data, python, read_records, write_image
 
 QUICK = ["--dataset", "ColoredDigits", "--steps", 6]
@@ -62,7 +62,7 @@ def test_a_derived_algorithm_gets_its_parents_recipe_and_draws(own_method, datas
     jobs = (
         Job(dataset=dataset, algorithm=a, output_dir="", hparams_seed=3) for a in ("ASGDRO", "SmoothedASGDRO")
     )
-    parent, derived = (plan(job).hparams for job in jobs)
+    parent, derived = (plan(job).config.hparams for job in jobs)
     assert 0 < derived.pop("smoothing") < 0.2
     assert derived == parent
 
@@ -270,9 +270,9 @@ def test_the_manuals_algorithm_learns_the_manuals_data_set(plugin, asgdro, tmp_p
         ),
     ],
 )
-def test_a_faulty_loader_is_refused(plugin, train, returned, message):
+def test_a_faulty_loader_is_refused(plugin, asgdro, tmp_path, returned, message):
     plugin(f"{IMPORTS}x = [[[[0.0]]]] * 3\nregister_dataset(DatasetSpec('Faulty', lambda *_: {returned}))")
-    assert message in train("ERM", "--dataset", "Faulty", status=2).err
+    assert message in asgdro("train", "--dataset", "Faulty", "--output_dir", tmp_path / "run", status=2).err
 
 
 def test_a_run_keeps_the_defaults_that_it_began_with(tmp_path):
@@ -291,7 +291,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with(tmp_path):
     assert read_records(tmp_path / "runs" / "a") == before
     assert "size is 1 there and 2 here" in asgdro(*later, *command, "--hparams", '{"size": 2}')
     asgdro(*later, *command[:-1], "runs/b", "--trial_seed", 1)
-    assert "same settings (amsgrad, epochs, size)" in asgdro(*later, "report", "runs")
+    assert "different defaults (amsgrad, epochs, size)" in asgdro(*later, "report", "runs")
 
 
 @pytest.mark.host

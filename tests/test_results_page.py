@@ -35,14 +35,16 @@ def numbers_in(line):
 
 
 @pytest.fixture
-def swept(asgdro, tmp_path, monkeypatch):
+def swept(asgdro, tmp_path, tmp_path_factory, monkeypatch):
+    """The tests share a data set's sweep, since launching it again runs nothing."""
+
     def launch(dataset):
         monkeypatch.setattr(figures, "FOLDER", tmp_path)
         (tmp_path / "s.toml").write_text(SWEEP)
-        asgdro(
-            "sweep", "launch", tmp_path / "s.toml", "--datasets", dataset, "--output_dir", tmp_path / "runs"
-        )
-        return tmp_path / "runs"
+        runs = tmp_path_factory.getbasetemp() / f"swept_{dataset}"
+        fewer = ["--n_hparams", 1, "--n_fresh_trials", 2, "--steps", 10] * (dataset == "DebugDigits")
+        asgdro("sweep", "launch", tmp_path / "s.toml", "--datasets", dataset, *fewer, "--output_dir", runs)
+        return runs
 
     return launch
 
@@ -56,10 +58,13 @@ def test_tables_made_from_the_file_have_the_reports_figures(asgdro, swept, datas
     row = {r["variant"]: r for r in rows if column in (r["metric"], r["test_env"])}
     assert row["ASGDRO"]["difference"] != 0
 
-    compared = pytest.approx([v for key in REPORTED if (v := row["ASGDRO"][key]) is not None], abs=0.06)
-    assert last_line(f"methods: digits {column}").startswith("| ASGDRO |")
-    assert numbers_in(last_line(f"methods: digits {column}")) == compared
-    assert numbers_in(last_line(f"differences:\ndigits {column} Some digits\n")) == compared
+    compared = [value for key in REPORTED[2:] if (value := row["ASGDRO"][key]) is not None]
+    assert numbers_in(last_line(f"differences:\ndigits {column} Some digits\n")) == pytest.approx(
+        compared, abs=0.06
+    )
+    own = last_line(f"methods: digits {column} Some digits")
+    assert own.startswith("| ASGDRO |")
+    assert numbers_in(own) == pytest.approx([row["ASGDRO"][key] for key in REPORTED[:2]], abs=0.06)
     scores = [row[name][key] for name in ("GroupDRO", "ASGDRO") for key in REPORTED[:2]]
     assert numbers_in(last_line(f"scores: digits {column} Some digits")) == pytest.approx(scores, abs=0.06)
 
@@ -69,7 +74,7 @@ def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(sw
     logs = [path.read_text().splitlines() for path in runs.glob("*ASGDRO*trial[123]/results.jsonl")]
     best = [100 * max(json.loads(line)["val_worst_group_acc"] for line in lines) for lines in logs]
     assert len(best) == 3
-    table = page.with_tables("<!-- validation: tried worst_group_acc -->\n").splitlines()
+    table = page.with_tables("<!-- methods: tried worst_group_acc Worst group -->\n").splitlines()
     [made] = [line for line in table if line.startswith("| ASGDRO |")]
     assert numbers_in(made)[0] == pytest.approx(sum(best) / 3, abs=0.06)
     row = figures.read("tried")["ASGDRO"]
@@ -83,7 +88,19 @@ def test_a_bound_that_rounds_to_zero_keeps_its_sign(tmp_path, monkeypatch):
     row = {"marks": [], "trials": ["1", "2"], "test": {"acc": [50, 60]}, "over_examples": {}}
     ahead = row | {"over_examples": {"GroupDRO": {"acc": [-0.04, 0.04]}}}
     figures.write("close", {"GroupDRO": row, "ASGDRO": ahead})
-    assert last_line("methods: close acc").endswith("| [−0.0, +0.0] |")
+    assert "| [−0.0, +0.0] |" in last_line("differences: close acc Close")
+
+
+def test_rows_with_a_hidden_layer_are_compared_among_themselves(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    scores = {"GroupDRO": 50, "ASGDRO": 51, "GroupDRO, hidden layer": 60, "ASGDRO, hidden layer": 63}
+    rows = {
+        name: {"trials": ["1", "2"], "test": {"acc": [score, score]}, "over_examples": {}}
+        for name, score in scores.items()
+    }
+    figures.write("heads", rows)
+    assert numbers_in(last_line("differences: heads acc Heads"))[0] == 1
+    assert numbers_in(last_line("differences: heads acc Heads, hidden layer"))[0] == 3
 
 
 def test_added_rows_replace_their_namesakes_and_keep_the_rest(tmp_path, monkeypatch):
@@ -117,17 +134,17 @@ def test_the_hessian_table_has_the_commands_figures(asgdro, swept, tmp_path):
     command = ["hessian", swept("ColoredDigits"), "--samples", 8, "--groups", "--format"]
     (tmp_path / "measured.json").write_text(asgdro(*command, "json").out)
     figures.write("flatness", figures.eigenvalues(tmp_path / "measured.json"))
-    made, printed = last_line("hessian: flatness"), asgdro(*command, "markdown").out.splitlines()[-1]
+    pools = "".join(f"\nflatness {pool} {pool}" for pool in ("majority", "minority", "all"))
+    made, printed = last_line(f"methods:{pools}"), asgdro(*command, "markdown").out.splitlines()[-1]
     assert made.split("|")[1] == printed.split("|")[1]
-    assert len(numbers_in(made)) == 12
-    assert numbers_in(made)[::2] == pytest.approx(numbers_in(printed)[::2], rel=0.01)
-    assert numbers_in(made)[1::2] == pytest.approx(numbers_in(printed)[1::2], rel=0.1, abs=0.01)
+    largest = numbers_in(printed)[:6]
+    assert numbers_in(made)[::2] == pytest.approx(largest[::2], rel=0.01)
+    assert numbers_in(made)[1::2] == pytest.approx(largest[1::2], rel=0.1, abs=0.01)
     assert str(tmp_path) not in (tmp_path / "flatness.jsonl").read_text()
 
 
 def test_the_manual_has_every_file_and_its_figures():
     manual = "".join(path.read_text(encoding="utf-8") for path in page.PAGES)
-    whole = ("methods", "validation", "hessian")
-    named = {found[3].split()[0] for found in page.TABLE.finditer(manual) if found[2] in whole}
+    named = {file for found in page.TABLE.finditer(manual) for file, _, _ in page.requests_in(found[3])}
     assert named == {file.stem for file in figures.FOLDER.glob("*.jsonl")}
     assert page.with_tables(manual) == manual

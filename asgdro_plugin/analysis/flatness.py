@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin import progress
+from asgdro_plugin.analysis.flags import HessianSettings
 from asgdro_plugin.analysis.hessian import MeanLoss
 from asgdro_plugin.analysis.runs import OpenedRun
-from asgdro_plugin.analysis.settings import HessianSettings
-from asgdro_plugin.data.census import some_of
+from asgdro_plugin.data.batches import to_device
 from asgdro_plugin.data.examples import sample
 from asgdro_plugin.data.grouped import Inputs, Rows, Split, in_batches
-from asgdro_plugin.data.loading import to_device
-from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.errors import UserError, first_line, some_of
 
 log = logging.getLogger(__name__)
 PASSES_PER_EIGENVALUE = 14  # A guess, for the progress bar

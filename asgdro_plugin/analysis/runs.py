@@ -6,20 +6,23 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from asgdro_plugin.analysis.settings import Places
-from asgdro_plugin.data.domains.splits import split_domains
+from asgdro_plugin.algorithms.clip import USES_CLIP
+from asgdro_plugin.algorithms.methods.method import Method
+from asgdro_plugin.analysis.flags import Places
+from asgdro_plugin.config.flags import DataFlags
+from asgdro_plugin.config.run_config import RunConfig
+from asgdro_plugin.data.domain_splits import split_domains
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.data.spec import DataRequest
+from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.rebuilding import hosts_domains, hosts_method
-from asgdro_plugin.methods.algorithms.clip import USES_CLIP
-from asgdro_plugin.methods.method import Method
-from asgdro_plugin.records.host_models import HostModel, load_host_model
-from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.runs.domainbed.models import HostModel, load_host_model
+from asgdro_plugin.runs.folder import RunFolder
+from asgdro_plugin.runs.stored import other_data, read_run, stored_job
+from asgdro_plugin.training.decision import Decision
 from asgdro_plugin.training.devices import pick_device
-from asgdro_plugin.training.job import DataFlags
-from asgdro_plugin.training.stored import other_data, read_run, stored_job
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,13 @@ class OpenedRun:
     examples: Examples
     """Without augmentation."""
     device: torch.device
+    decision: Decision
+    """It moves the predictions, and is no part of the loss that was trained."""
 
 
 def open_run(path: Path, places: Places) -> OpenedRun:
     device = pick_device(places.device)
+    decision = Decision()
     if file := RunFolder(path).host_model:
         host = load_host_model(file)
         data = _hosts_data(host, places, file)
@@ -46,10 +52,12 @@ def open_run(path: Path, places: Places) -> OpenedRun:
     else:
         run = read_run(path, places.checkpoint)
         file, args, step, method = run.file, run.args, run.step, run.method
-        data = run.data(places.data_dir, places.dataset)
+        data, decision = run.data(places.data_dir, places.dataset), run.decision
     model, examples = method.to(device).eval().as_evaluated(), Examples.of(data)
     examples = examples.read_through(method.reading(examples.source))
-    return OpenedRun(file, args["algorithm"], args["dataset"], step, method, model, examples, device)
+    return OpenedRun(
+        file, args["algorithm"], args["dataset"], step, method, model, examples, device, decision
+    )
 
 
 def _hosts_data(host: HostModel, places: Places, file: Path) -> GroupedData:
@@ -58,7 +66,8 @@ def _hosts_data(host: HostModel, places: Places, file: Path) -> GroupedData:
         raise UserError(f"{file} was split by OoD-Bench's --val_envs, which we lack. Use a run without it.")
     names = host.args.keys() & {*DataFlags.__dataclass_fields__, "uda_holdout_fraction"}
     job = stored_job({name: host.args[name] for name in names}, file, places.data_dir, places.dataset)
-    request, spec = job.request({"data_augmentation": False}), DATASETS.built_in().get(job.dataset)
+    request = DataRequest.of(RunConfig(job, asked={}, hparams={"data_augmentation": False}))
+    spec = DATASETS.built_in().get(job.dataset)
     if spec and spec.environments:
         data = spec.load(request)
     elif host.hparams.get(USES_CLIP):

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asgdro_plugin.analysis.flags import FigureSettings
 from asgdro_plugin.analysis.gradcam import default_layer, grad_cam
 from asgdro_plugin.analysis.runs import OpenedRun
-from asgdro_plugin.analysis.settings import FigureSettings
 from asgdro_plugin.data.examples import sample
 from asgdro_plugin.data.grouped import Rows, Source
 from asgdro_plugin.data.inputs.images import ImageFiles, Images
-from asgdro_plugin.data.inputs.registry import kind_of
+from asgdro_plugin.data.inputs.kinds import kind_of
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.rebuilding import HostExamples
 
@@ -66,7 +66,7 @@ class Pictures:
         except UserError as error:
             raise UserError(f"{run.file}: {error}") from error
         with torch.no_grad():
-            predictions = [int(model(image).argmax()) for image in images.split(1)]
+            predictions = [int(run.decision.shifted(model(image)).argmax()) for image in images.split(1)]
         name = self._layer or next(name for name, module in model.named_modules() if module is layer)
         return Column(images.cpu(), maps.cpu(), predictions, name)
 

@@ -4,29 +4,28 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from asgdro_plugin import progress
-from asgdro_plugin.errors import StandardError, UserError, show_messages, unknown_name
+from asgdro_plugin.config.declaring import flags_in, with_lists
+from asgdro_plugin.errors import StandardError, UserError, each_warning_once, show_messages, unknown_name
 
 Flags = TypeVar("Flags")
-LISTS = ("groupby", "feature_columns", "test_envs", "log")
 
 
 def as_flags(kind: type[Flags], keywords: Mapping[str, Any]) -> Flags:
-    """One value may stand for a list of one."""
-    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    """A group of flags, from keywords. One value may stand for a list of one."""
+    known = flags_in(kind)
     for name in keywords.keys() - known.keys():
         raise unknown_name("argument", name, known)
     values = {
         name: str(v) if name == "device" or isinstance(v, os.PathLike) else v for name, v in keywords.items()
     }
-    values |= {name: (values[name],) for name in LISTS if isinstance(values.get(name), str | int)}
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return TypeAdapter(kind).validate_python(with_lists(kind, values))
     except ValidationError as error:
         first = error.errors()[0]
         raise UserError(
@@ -44,9 +43,7 @@ def as_a_function(quiet: bool = False) -> Iterator[None]:
         show_messages(logging.WARNING if quiet or not progress.is_leading_process() else logging.INFO)
         log.handlers += users
     try:
-        with ExitStack() as held:
-            if quiet:
-                held.enter_context(progress.silenced())
+        with each_warning_once(), progress.silenced() if quiet else nullcontext():
             yield
     except UserError as error:
         error.args = tuple(map(_in_python, error.args))

@@ -7,8 +7,8 @@ import pandas
 
 from asgdro_plugin.api.calling import as_a_function
 from asgdro_plugin.errors import match_name
-from asgdro_plugin.reporting.reading import report_of
-from asgdro_plugin.reporting.selection import DOMAIN_RULES
+from asgdro_plugin.reports.reading import report_of
+from asgdro_plugin.reports.selection import DOMAIN_RULES
 
 
 def report(

@@ -10,19 +10,19 @@ from typing import Any
 import torch
 from torch import nn
 
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.api.calling import as_a_function, as_flags
-from asgdro_plugin.data.own.in_memory import spec_in_memory, tables_of
-from asgdro_plugin.data.own.tables import Table, TableLimits
+from asgdro_plugin.config.fields import parse_json
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.data.custom.in_memory import spec_in_memory, table_in_memory
+from asgdro_plugin.data.readers.table import Table, TableLimits
 from asgdro_plugin.data.spec import DATA_FRAME, DatasetSpec
-from asgdro_plugin.errors import UserError, warn_once
-from asgdro_plugin.hparams import parse_json
-from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.models.own import name_of
-from asgdro_plugin.models.settings import OF_OUR_NETWORKS
-from asgdro_plugin.training import loop
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
-from asgdro_plugin.training.trained_model import Place, TrainedModel, load_run
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.options import OF_OUR_NETWORKS
+from asgdro_plugin.models.user_module import name_of
+from asgdro_plugin.runs import runner
+from asgdro_plugin.runs.plan import plan
+from asgdro_plugin.runs.trained_model import Place, TrainedModel, trained_model
 
 
 def train(
@@ -38,8 +38,8 @@ def train(
     """Train one model, or resume its run, and return the one that validation selected.
 
     Args:
-        dataset: A name, a path, a DataFrame, a ``Dataset`` of (input, label, group), or a dict of such
-            ``Dataset``s under ``"train"``, ``"val"`` and ``"test"``.
+        dataset: A name, a path, a DataFrame, a list of dicts, a ``Dataset`` of (input, label, group), or a
+            dict of such ``Dataset``s under ``"train"``, ``"val"`` and ``"test"``.
         algorithm: A name that ``asgdro algorithms`` lists.
         output_dir: The run's own folder.
         hparams: Hyperparameters by name, such as ``{"rho": 0.5}``.
@@ -48,7 +48,6 @@ def train(
         **flags: Any other flag of ``asgdro train``, such as ``groupby=["label", "site"]`` or ``steps=500``.
     """
     with as_a_function(quiet), _leaving_torch_as_it_was():
-        warn_once.cache_clear()  # Each call is a command of its own.
         if output_dir is None:
             raise UserError('The run has no folder. Give output_dir, such as "runs/first".')
         given = parse_json(hparams) if isinstance(hparams, str) else dict(hparams or {})
@@ -61,8 +60,8 @@ def train(
         if not is_named:
             job, spec = _in_memory(job, dataset, given, has_module=model is not None)
         checked = replace(plan(job, spec), module=model)
-        loop.train(checked, owns_process=False)
-        return load_run(checked.job.output_dir, model=model)
+        runner.train(checked, owns_process=False)
+        return trained_model(checked.config.flags.output_dir, module=model)
 
 
 def _as_json(hparams: Mapping[str, Any]) -> str | None:
@@ -85,15 +84,14 @@ def _with_module(given: Mapping[str, Any], model: nn.Module, algorithm: str) -> 
 
 
 def _in_memory(job: Job, data: Any, given: Mapping[str, Any], *, has_module: bool) -> tuple[Job, DatasetSpec]:
-    tables = tables_of(data, TableLimits.of(given).max_rows)
-    table = tables()
+    table = table_in_memory(data, TableLimits.of(given))
     names_inputs = job.path_column or job.text_column or job.feature_columns
-    has_usual_inputs = any(table.column(name) is not None for name in ("path", "text"))
+    has_usual_inputs = any(table.title(name) for name in ("path", "text"))
     if table.path.name == DATA_FRAME and not (names_inputs or has_usual_inputs):
         job = replace(job, feature_columns=("*",))
     if not has_module:
         _check_suits_our_networks(table)
-    spec = spec_in_memory(tables, job)
+    spec = spec_in_memory(table, job)
     return replace(job, dataset=spec.name), spec
 
 

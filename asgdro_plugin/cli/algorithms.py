@@ -3,30 +3,36 @@
 import json
 import textwrap
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from tyro.conf import Positional
-
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+from asgdro_plugin.config.declaring import Flag
 from asgdro_plugin.registry import warn_of_broken_plugins
-from asgdro_plugin.reporting.formats import drawn
-from asgdro_plugin.reporting.tables import Table
+from asgdro_plugin.reports.formats import drawn
+from asgdro_plugin.reports.tables import Table
 
 CAVEAT = "A data set may have other defaults."
 
 
 @dataclass(frozen=True)
 class Options:
-    """List the algorithms, also those of plugins, with their hyperparameters."""
-
-    name: Positional[str | None] = None
-    """One algorithm, to see all of its hyperparameters and what they mean."""
-    format: Literal["table", "json"] = "table"
-    """How to print them. JSON always has every hyperparameter."""
+    name: Annotated[
+        str | None,
+        Flag("One algorithm, to see all of its hyperparameters and what they mean.", positional=True),
+    ] = None
+    format: Annotated[
+        Literal["table", "json"], Flag("How to print them. JSON always has every hyperparameter.")
+    ] = "table"
 
 
 def main(options: Options) -> None:
+    """List the algorithms, also those of plugins, with their hyperparameters.
+
+    Examples:
+        asgdro algorithms
+        asgdro algorithms ASGDRO
+    """
     warn_of_broken_plugins()
     chosen = [ALGORITHMS.find(options.name)] if options.name else list(ALGORITHMS.every().values())
     if options.format == "json":

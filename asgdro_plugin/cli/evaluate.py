@@ -2,63 +2,65 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
-from tyro.conf import Positional
-
-from asgdro_plugin.cli.models import ModelFlags
-from asgdro_plugin.reporting.formats import drawn, in_markdown
-from asgdro_plugin.reporting.tables import Table
-from asgdro_plugin.serving.settings import Scoring
-
-if TYPE_CHECKING:
-    from asgdro_plugin.serving.scores import Evaluation
-
-GROUPS_SHOWN = 50
+from asgdro_plugin.config.declaring import Flag, values_of
+from asgdro_plugin.config.flags import CheckpointChoice, DeviceChoice
+from asgdro_plugin.reports.formats import drawn, in_ascii, in_markdown
+from asgdro_plugin.serving.flags import Scoring
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Scoring, ModelFlags):
-    """Score a run's model on labelled data: accuracy by group, with counts and 95% intervals."""
-
-    data: Positional[str]
-    """A table, an .npz, a folder of images in class folders, or the name of the run's own data set."""
-    format: Literal["table", "markdown", "json"] = "table"
-    """How to print the scores. JSON has fractions, and the others percent."""
+class Options(Scoring, DeviceChoice, CheckpointChoice):
+    run: Annotated[
+        Path,
+        Flag(
+            "A run's folder, a checkpoint, a sweep, or a table of any model's predictions.", positional=True
+        ),
+    ]
+    data: Annotated[
+        str,
+        Flag(
+            "A table, an .npz, a folder of images in class folders, or the name of the run's own data set.",
+            positional=True,
+        ),
+    ]
+    against: Annotated[
+        Path | None, Flag("A second run or table of predictions, to compare with on the same examples.")
+    ] = None
+    format: Annotated[
+        Literal["table", "markdown", "json", "html"],
+        Flag("How to print the scores. JSON has fractions, and the others percent. html adds plots."),
+    ] = "table"
 
 
 def main(options: Options) -> None:
-    from asgdro_plugin.serving.evaluation import evaluate
+    """Score a model on labelled data, by group: accuracy with 95% intervals and more, or else its error.
 
-    settings = Scoring(**{name: getattr(options, name) for name in Scoring.__dataclass_fields__})
-    scores = evaluate(options.model(), options.data, settings)
+    Columns, groups and layout are the run's, unless a flag says otherwise. Examples that the model was
+    trained on are left out.
+
+    Examples:
+        asgdro evaluate runs/photos next_month.csv
+        asgdro evaluate runs/photos photos.csv --split test --groupby label camera
+        asgdro evaluate in_production.csv loans.csv --against runs/loans --find_groups
+    """
+    from asgdro_plugin.api.serving import scorable
+    from asgdro_plugin.cli.evaluation_tables import tables_of
+    from asgdro_plugin.runs.trained_model import TrainedModel
+    from asgdro_plugin.serving.evaluation import evaluate
+    from asgdro_plugin.training.devices import pick_device
+
+    settings, device = Scoring(**values_of(Scoring, options)), pick_device(options.device)
+    given = [scorable(path, settings, options.checkpoint) for path in (options.run, options.against) if path]
+    given = [each.to(device) if isinstance(each, TrainedModel) else each for each in given]
+    scores, against = evaluate(given, options.data, settings), str(options.against)
     if options.format == "json":
         print(json.dumps(scores.as_dict(), indent=2))
+    elif options.format == "html":
+        from asgdro_plugin.cli.evaluation_page import page_of  # It loads matplotlib.
+
+        print(in_ascii(page_of(scores, str(options.run), options.data, against)))
     else:
-        print((drawn if options.format == "table" else in_markdown)([_table(scores)]), end="")
-
-
-def _table(scores: "Evaluation") -> Table:
-    def row(name: str, count: int, accuracy: float, interval: tuple[float, float]) -> list[str]:
-        return [
-            name,
-            f"{count:,}",
-            f"{100 * accuracy:.1f}",
-            "{:.1f} to {:.1f}".format(*(100 * x for x in interval)),
-        ]
-
-    worst_first = sorted(scores.counts, key=scores.group_accs.__getitem__)
-    rows = [
-        row(
-            name + " (not in training)" * (name in scores.new_groups),
-            scores.counts[name],
-            scores.group_accs[name],
-            scores.intervals[name],
-        )
-        for name in worst_first[:GROUPS_SHOWN]
-    ]
-    title = f"Worst-group accuracy {scores.worst_group_acc:.1%}, average accuracy {scores.acc:.1%}"
-    if len(worst_first) > GROUPS_SHOWN:
-        title += f". The worst {GROUPS_SHOWN} of {len(worst_first):,} groups (--format json has all)"
-    every = row("All examples", sum(scores.counts.values()), scores.acc, scores.acc_interval)
-    return Table(title, ["Group", "Examples", "Accuracy (%)", "95% interval"], [*rows, every])
+        print((drawn if options.format == "table" else in_markdown)(tables_of(scores, against)), end="")

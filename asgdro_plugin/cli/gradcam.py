@@ -3,14 +3,14 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-
-from tyro.conf import Positional
+from typing import Annotated
 
 from asgdro_plugin import progress
-from asgdro_plugin.analysis.settings import FigureSettings, Places
+from asgdro_plugin.analysis.flags import FigureSettings, Places
+from asgdro_plugin.config.declaring import Flag
 from asgdro_plugin.errors import UserError, check_least
-from asgdro_plugin.records.files import require_new_output
-from asgdro_plugin.reporting.selected import entries_of, titles_of
+from asgdro_plugin.files import require_new_output
+from asgdro_plugin.reports.selected import entries_of, titles_of
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -18,15 +18,23 @@ SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Places, FigureSettings):
-    """Where each run looks for the true class: a row per group and a column per run, on the same images."""
-
-    runs: Positional[tuple[Path, ...]]
-    """Runs or checkpoints, ours or DomainBed's. A sweep's folder stands for its first trial's selection."""
-    output: Path = Path("gradcam.png")
-    """A new file: .png, .pdf, .svg or .jpg."""
+    runs: Annotated[
+        tuple[Path, ...],
+        Flag(
+            "Runs or checkpoints, ours or DomainBed's. "
+            "A sweep's folder stands for its first trial's selection.",
+            positional=True,
+        ),
+    ]
+    output: Annotated[Path, Flag("A new file: .png, .pdf, .svg or .jpg.", value="FILE")] = Path("gradcam.png")
 
 
 def main(options: Options) -> None:
+    """Draw where each run looks for the true class: a row per group and a column per run.
+
+    Examples:
+        asgdro gradcam runs/photos --output where.png
+    """
     check_least(options, per_group=1, seed=0)
     output = options.output.expanduser()
     if output.suffix.lower() not in SUFFIXES:

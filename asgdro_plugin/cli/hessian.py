@@ -4,30 +4,37 @@ import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from tyro.conf import Positional
-
-from asgdro_plugin.analysis.settings import HessianSettings, Places
+from asgdro_plugin.analysis.flags import HessianSettings, Places
+from asgdro_plugin.config.declaring import Flag
 from asgdro_plugin.errors import check_least
-from asgdro_plugin.reporting.curvature import curvature_tables, unlike_runs
-from asgdro_plugin.reporting.formats import drawn, in_markdown
-from asgdro_plugin.reporting.selected import entries_of, titles_of
+from asgdro_plugin.reports.curvature import curvature_tables, unlike_runs
+from asgdro_plugin.reports.formats import drawn, in_markdown
+from asgdro_plugin.reports.selected import entries_of, titles_of
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Places, HessianSettings):
-    """The largest eigenvalues of the loss's Hessian, by group. Several runs also get one table."""
-
-    runs: Positional[tuple[Path, ...]]
-    """Runs or checkpoints, ours or DomainBed's. A sweep's folder stands for its selected runs."""
-    format: Literal["table", "markdown", "json"] = "table"
-    """How to print the eigenvalues."""
+    runs: Annotated[
+        tuple[Path, ...],
+        Flag(
+            "Runs or checkpoints, ours or DomainBed's. A sweep's folder stands for its selected runs.",
+            positional=True,
+        ),
+    ]
+    format: Annotated[Literal["table", "markdown", "json"], Flag("How to print the eigenvalues.")] = "table"
 
 
 def main(options: Options) -> None:
+    """Find the largest eigenvalues of the loss's Hessian, by group. Several runs also get one table.
+
+    Examples:
+        asgdro hessian runs/photos
+        asgdro hessian runs/a --groups --samples 64
+    """
     check_least(options, k=1, samples=1, batch_size=1, seed=0)
     entries = entries_of(options.runs, options.checkpoint)
     measured = [[row for model in entry.models for row in _rows(model, options)] for entry in entries]

@@ -4,16 +4,17 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from asgdro_plugin.data.census import Codes
-from asgdro_plugin.data.inspection import inspected
-from asgdro_plugin.reporting.formats import drawn
-from asgdro_plugin.reporting.tables import Table
-from asgdro_plugin.training.job import DataFlags, Job
-from asgdro_plugin.training.plan import plan
+from asgdro_plugin.config.declaring import Flag, values_of
+from asgdro_plugin.config.flags import DataFlags, Job
+from asgdro_plugin.data.custom.inspection import inspected
+from asgdro_plugin.data.grouped import Codes
+from asgdro_plugin.reports.formats import drawn
+from asgdro_plugin.reports.tables import Table
+from asgdro_plugin.runs.plan import plan
 
 log = logging.getLogger(__name__)
 ROWS_SHOWN = 50
@@ -21,21 +22,26 @@ ROWS_SHOWN = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Options(DataFlags):
-    """Show a data set's classes, splits and groups, and warn of what would spoil a run."""
-
-    format: Literal["table", "json"] = "table"
-    """How to print the counts. JSON has every group, and the warnings too."""
-    skip_files: bool = False
-    """Do not open the images, which takes long for a large data set."""
+    format: Annotated[
+        Literal["table", "json"], Flag("How to print the counts. JSON has every group, and the warnings too.")
+    ] = "table"
+    skip_files: Annotated[bool, Flag("Do not open the images, which takes long for a large data set.")] = (
+        False
+    )
 
 
 def main(options: Options) -> None:
-    flags = {name: value for name, value in asdict(options).items() if name in DataFlags.__dataclass_fields__}
-    checked = plan(Job(output_dir=Path(os.devnull), **flags))
-    census, warnings = inspected(checked.dataset, checked.request, opens_files=not options.skip_files)
+    """Show a data set's columns, classes, splits and groups, and warn of what would spoil a run.
+
+    Examples:
+        asgdro inspect --dataset photos.csv
+        asgdro inspect --dataset people.csv --feature_columns '*' --groupby label sex
+    """
+    checked = plan(Job(output_dir=Path(os.devnull), **values_of(DataFlags, options)))
+    summary, warnings = inspected(checked.dataset, checked.request, opens_files=not options.skip_files)
 
     def counts(names: Sequence[str], codes: Codes) -> dict[str, dict[str, int]]:
-        by_split = zip(census.split_names, census.counts(codes, len(names)).tolist(), strict=True)
+        by_split = zip(summary.split_names, summary.counts(codes, len(names)).tolist(), strict=True)
         return {split: dict(zip(names, row, strict=True)) for split, row in by_split if any(row)}
 
     def table(kind: str, names: Sequence[str], by_split: dict[str, dict[str, int]]) -> Table:
@@ -45,15 +51,30 @@ def main(options: Options) -> None:
         title = f"Examples by {kind.lower()}{cut if len(names) > ROWS_SHOWN else ''}"
         return Table(title, [kind, *by_split], [*rows, total])
 
-    by_group = counts(census.group_names, census.groups)
-    by_class = counts(census.class_names, census.labels) if census.class_names else {}
+    by_group = counts(summary.group_names, summary.groups)
+    by_class = counts(summary.class_names, summary.labels) if summary.class_names else {}
+    columns = summary.schema.columns() if summary.schema else []
     if options.format == "json":
-        names = {"classes": list(census.class_names), "groups": list(census.group_names)}
-        counted = {"counts": by_group, "class_counts": by_class}
-        print(json.dumps({**names, **counted, "reading": census.in_words(), "warnings": warnings}, indent=2))
+        names = {"classes": list(summary.class_names), "groups": list(summary.group_names)}
+        counted = {"counts": by_group, "class_counts": by_class, "columns": columns}
+        print(json.dumps({**names, **counted, "reading": summary.in_words(), "warnings": warnings}, indent=2))
     else:
-        classes = [table("Class", census.class_names, by_class)] if by_class else []
-        print(*census.in_words(), "", sep="\n")
-        print(drawn([*classes, table("Group", census.group_names, by_group)]), end="", flush=True)
+        classes = [table("Class", summary.class_names, by_class)] if by_class else []
+        print(*summary.in_words(), "", sep="\n")
+        print(
+            drawn([*_columns_table(columns), *classes, table("Group", summary.group_names, by_group)]),
+            end="",
+            flush=True,
+        )
     for warning in warnings:
         log.warning("%s", warning)
+
+
+def _columns_table(columns: Sequence[dict[str, str]]) -> list[Table]:
+    if not columns:
+        return []
+    cut = f", the first {ROWS_SHOWN} of {len(columns):,} (--format json has all)" * (
+        len(columns) > ROWS_SHOWN
+    )
+    rows = [list(column.values()) for column in columns[:ROWS_SHOWN]]
+    return [Table(f"Columns{cut}", ["Column", "Role", "Type", "Why"], rows, is_numeric=False)]

@@ -5,13 +5,11 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from pkgutil import resolve_name
-from typing import get_type_hints
-
-import tyro
 
 from asgdro_plugin import __version__
-from asgdro_plugin.errors import Interrupted, UserError, show_messages, unknown_name
+from asgdro_plugin.errors import Interrupted, UserError, each_warning_once, show_messages, unknown_name
 from asgdro_plugin.progress import is_leading_process
 
 Commands = Mapping[str, tuple[str, str]]  # Name -> ("module:name" of a function or of more commands, summary)
@@ -47,9 +45,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return dispatch("asgdro", COMMANDS, arguments)
+        with each_warning_once():
+            return dispatch("asgdro", COMMANDS, arguments)
     except UserError as error:
         print(f"asgdro: error: {error}", file=sys.stderr)
+        return USER_ERROR
+    except ModuleNotFoundError as error:  # `make demo` installs only some of the libraries.
+        if not error.name or "." in error.name:
+            raise
+        remedy = "Run `make install` in the clone, or install it with pip."
+        print(f"asgdro: error: This needs {error.name}, which is not installed. {remedy}", file=sys.stderr)
         return USER_ERROR
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -77,13 +82,8 @@ def dispatch(program: str, commands: Commands, arguments: Sequence[str]) -> int:
     command, program = resolve_name(commands[name][0]), f"{program} {name}"
     if isinstance(command, Mapping):
         return dispatch(program, command, rest)
-    options, *_ = get_type_hints(command).values()
-    if options is str:  # It parses its flags itself.
-        return int(command(program, rest) or 0)
-    if {"-h", "--help"} & set(rest):
-        from asgdro_plugin.cli.help import help_of  # Other calls start faster without it.
+    from asgdro_plugin.cli.parser import Parser  # The list of commands shows faster without it.
 
-        print(help_of(program, options), end="")
-        return 0
-    config = (tyro.conf.FlagCreatePairsOff,)  # Flags are spelt as DomainBed spells them.
-    return int(command(tyro.cli(options, prog=program, args=rest, use_underscores=True, config=config)) or 0)
+    if len(signature(command).parameters) == 2:  # It reads its words itself.
+        return int(command(program, rest) or 0)
+    return int(command(Parser(program, command).options_from(rest)) or 0)

@@ -2,30 +2,28 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated
 
-from tyro.conf import Positional
+from asgdro_plugin.config.declaring import Flag
+from asgdro_plugin.config.flags import CheckpointChoice, DeviceChoice
 
 if TYPE_CHECKING:
-    from asgdro_plugin.training.trained_model import TrainedModel
+    from asgdro_plugin.runs.trained_model import TrainedModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunFlags:
-    run: Positional[Path]
-    """A run's folder, or one of its checkpoints."""
-    checkpoint: Literal["selected", "last"] = "selected"
-    """The model that scored best on validation data, or the latest one."""
+class RunFlags(CheckpointChoice):
+    run: Annotated[
+        Path,
+        Flag("A run's folder, one of its checkpoints, or a sweep's folder, for its winner.", positional=True),
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelFlags(RunFlags):
-    device: str = "auto"
-    """Where to compute, such as cpu, cuda:1 or mps. auto takes a GPU if there is one."""
-
+class ModelFlags(DeviceChoice, RunFlags):
     def model(self) -> "TrainedModel":
+        from asgdro_plugin.api.serving import load_run
         from asgdro_plugin.training.devices import pick_device
-        from asgdro_plugin.training.trained_model import load_run
 
         device = pick_device(self.device)
         return load_run(self.run, self.checkpoint).to(device)

@@ -1,30 +1,38 @@
 """``asgdro train``"""
 
-import re
-
+from asgdro_plugin.config.flags import Job
 from asgdro_plugin.progress import is_leading_process
-from asgdro_plugin.records.scores import selected_record, shown
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
+from asgdro_plugin.runs.plan import plan
+from asgdro_plugin.training.records import headline_keys, is_of_domain, metric_in
+from asgdro_plugin.training.selection import selected_record
 
 
 def main(job: Job) -> None:
+    """Train one model. Running the same command again resumes it.
+
+    Examples:
+        asgdro train --dataset photos.csv --output_dir runs/photos
+        asgdro train --dataset ColoredDigits --hparams '{"rho": 0.5}' --output_dir runs/digits
+        asgdro train --dataset PACS --data_dir data --test_envs 3 --output_dir runs/sketch
+    """
     checked = plan(job)
 
-    from asgdro_plugin.training.loop import train
+    from asgdro_plugin.runs.runner import train
 
-    best = selected_record(records := train(checked))
+    records = train(checked)
+    best = selected_record(records)
     if not is_leading_process():
         return
     if records[-1].get("pruned"):
         print(f"Pruned after step {records[-1]['step']}.")
-    print(
-        f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}. Accuracies (acc) are in "
-        "percent:"
+    keys = headline_keys(best)
+    are_errors = all(key.endswith("rmse") for key in keys)
+    unit = (
+        "Root mean squared errors (rmse) are in the label's unit"
+        if are_errors
+        else "Accuracies (acc) are in percent"
     )
-    metrics = "|".join(map(re.escape, [*best.get("headline", ()), "acc", "worst_group_acc"]))
-    keys = sorted(k for k in best if re.fullmatch(rf"(env\d+_[a-z]+|(id_)?val|(id_)?test)_({metrics})", k))
-    held_out = tuple(f"env{i}_" for i in checked.job.test_envs or ())
+    print(f"Selected step {best['step']}, on {' + '.join(best['selection_keys'])}. {unit}:")
     for key in keys:
-        remark = "  held out" if key.startswith(held_out) else ""
-        print(f"  {key:{max(map(len, keys))}}  {shown(key, best[key]):>6}{remark}")
+        remark = "  held out" if any(is_of_domain(key, i) for i in checked.config.test_envs) else ""
+        print(f"  {key:{max(map(len, keys))}}  {metric_in(key).shown(best[key]):>6}{remark}")

@@ -7,19 +7,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from tyro.conf import Positional
-
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts
+from asgdro_plugin.cli.parser import StoreOnce
+from asgdro_plugin.config.declaring import Flag
+from asgdro_plugin.config.flags import (
+    DataFolder,
+)
+from asgdro_plugin.data.metrics import metric_named
 from asgdro_plugin.hosts.wilds.flags import flags_of
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
-from asgdro_plugin.records.scores import decimals
 from asgdro_plugin.registry import warn_of_broken_plugins
-from asgdro_plugin.reporting.formats import drawn
-from asgdro_plugin.reporting.leaderboard.check import Submission, score
-from asgdro_plugin.reporting.leaderboard.entries import choose_entries
-from asgdro_plugin.reporting.tables import Table
+from asgdro_plugin.reports.formats import drawn
+from asgdro_plugin.reports.leaderboard.check import Submission, score
+from asgdro_plugin.reports.leaderboard.entries import choose_entries
+from asgdro_plugin.reports.tables import Table
 
 log = logging.getLogger(__name__)
 
@@ -32,22 +34,20 @@ COMMANDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SubmitOptions:
-    """Write each run's selected predictions in the WILDS leaderboard's layout, and one archive."""
-
-    runs: Positional[tuple[Path, ...]]
-    """Folders of runs, or folders that hold runs."""
-    output_dir: Path
-    """A new folder, or an earlier submission to which runs are being added."""
-    algorithm: str | None = None
-    """Which method to submit, if the runs have several."""
+    runs: Annotated[tuple[Path, ...], Flag("Folders of runs, or folders that hold runs.", positional=True)]
+    output_dir: Annotated[Path, Flag("A new folder, or an earlier submission to which runs are being added.")]
+    algorithm: Annotated[str | None, Flag("Which method to submit, if the runs have several.")] = None
 
 
 def submit(options: SubmitOptions) -> None:
-    if not options.runs:
-        raise UserError("Name the runs to submit: asgdro wilds submit RUNS --output_dir FOLDER")
+    """Write each run's selected predictions in the WILDS leaderboard's layout, and one archive.
+
+    Examples:
+        asgdro wilds submit runs/fmow --output_dir entry
+    """
     entries = choose_entries([path.expanduser() for path in options.runs], options.algorithm)
 
-    from asgdro_plugin.reporting.leaderboard.submit import write_submission
+    from asgdro_plugin.reports.leaderboard.submit import write_submission
 
     archive = write_submission(entries, options.output_dir.expanduser())
     for reason in entries.left_out:
@@ -64,19 +64,18 @@ def _warn_of(broken_rules: Sequence[str]) -> None:
         log.warning("Not a standard submission: %s", reason)
 
 
-@dataclass(frozen=True)
-class CheckOptions:
-    """Verify a submission's names, splits, row counts and replicates, and print its official metrics."""
-
-    dir: Positional[Path]
-    """The submission's folder, or its archive."""
-    data_dir: Path | None = None
-    """The folder that holds the data sets. Without it, the one that the runs were trained on."""
-    format: Literal["table", "json"] = "table"
-    """How to print the metrics."""
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(DataFolder):
+    dir: Annotated[Path, Flag("The submission's folder, or its archive.", positional=True)]
+    format: Annotated[Literal["table", "json"], Flag("How to print the metrics.")] = "table"
 
 
 def check(options: CheckOptions) -> None:
+    """Verify a submission's names, splits, row counts and replicates, and print its official metrics.
+
+    Examples:
+        asgdro wilds check entry
+    """
     submission = Submission.read(options.dir.expanduser())
     scores = score(submission, options.data_dir and options.data_dir.expanduser())
     _warn_of(submission.notes.get("not_standard", ()))
@@ -84,7 +83,10 @@ def check(options: CheckOptions) -> None:
         defined = [s._asdict() | ({"mean": None, "std": None} if math.isnan(s.mean) else {}) for s in scores]
         print(json.dumps(defined, indent=2))
         return
-    rows = [[*s[:3], *(f"{x:.{decimals(s.metric)}f}" for x in s[3:5]), str(s.replicates)] for s in scores]
+    rows = [
+        [*s[:3], *(f"{x:.{metric_named(s.metric).decimals}f}" for x in s[3:5]), str(s.replicates)]
+        for s in scores
+    ]
     title = "The files are complete. Accuracies and F1 are in percent; Std is the sample standard deviation."
     print(drawn([Table(title, ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"], rows)]), end="")
 
@@ -103,11 +105,13 @@ def run_expt(program: str, arguments: Sequence[str]) -> None:
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument("--wilds_dir", type=Path, help="the checkout; else WILDS_DIR, this folder, ~/wilds")
+    parser.add_argument(
+        "--wilds_dir", action=StoreOnce, type=Path, help="the checkout; else WILDS_DIR, this folder, ~/wilds"
+    )
     for name, meaning in (
         flags_of(ALGORITHMS.find("ASGDRO")) | (flags_of(algorithm) if algorithm else {})
     ).items():
-        parser.add_argument(f"--{name}", help=(meaning or "").replace("%", "%%"))
+        parser.add_argument(f"--{name}", action=StoreOnce, help=(meaning or "").replace("%", "%%"))
     ours, hosts = parser.parse_known_args(arguments)
     options = vars(ours)
 

@@ -16,14 +16,22 @@ LossFunction = Callable[..., Tensor]
 Rows = list[int] | None  # None stands for the whole batch.
 
 
+class BatchError(ValueError):
+    """The batch, its group ids or the loss function's result is not what the step takes."""
+
+
 class GroupedBatch:
+    """A batch with each example's group id, and the function that gives its losses."""
+
     def __init__(self, losses: LossFunction, parts: tuple[Any, ...], groups: Any, num_groups: int) -> None:
         if not callable(losses):
             raise TypeError(
                 "The first argument of step must be a function that returns one loss per example, "
                 "not a computed loss: the step evaluates it twice."
             )
-        self._losses, self._parts, self._num_groups = losses, parts, num_groups
+        self._losses = losses
+        self._parts = parts
+        self._num_groups = num_groups
         self._given_ids = _as_ids(groups)
         self.size = len(self._given_ids)
         for part in parts:
@@ -34,9 +42,9 @@ class GroupedBatch:
         if self.ids.is_cpu and not self.ids_are_valid:
             raise self.id_error()
 
-    def id_error(self) -> ValueError:
+    def id_error(self) -> BatchError:
         wrong = self._given_ids[self.ids != self._given_ids].unique()[:5].tolist() or "an id on another rank"
-        return ValueError(
+        return BatchError(
             f"groups holds {wrong}, but with num_groups={self._num_groups} the ids must be in the range "
             f"0 to {self._num_groups - 1}. Number the groups from 0, or raise num_groups."
         )
@@ -73,13 +81,13 @@ class GroupedBatch:
         values = self._losses(*parts)
         if not isinstance(values, Tensor) or values.shape != (expected,):
             found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
-            raise ValueError(
+            raise BatchError(
                 f"losses must return one loss per example, a tensor of shape ({expected},), but returned "
                 f'{found}. Use reduction="none", average over any other axes, and compute the losses '
                 "from the function's arguments, which may be a slice of the batch."
             )
         if not values.requires_grad:
-            raise ValueError(
+            raise BatchError(
                 "The losses have no gradient. Compute them from the model's output, "
                 "without detach(), item() or no_grad()."
             )
@@ -87,7 +95,7 @@ class GroupedBatch:
 
     def _check_length(self, column: Any) -> Any:
         if len(column) != self.size:
-            raise ValueError(
+            raise BatchError(
                 f"groups has {self.size} ids, but a part of the batch has {len(column)} examples. "
                 "Every part needs one entry per example on its first axis."
             )
@@ -100,15 +108,17 @@ class JoinedBatch(GroupedBatch):
     def __init__(self, batches: Sequence[GroupedBatch]) -> None:
         ids = torch.cat([batch._given_ids for batch in batches])
         super().__init__(batches[0]._losses, (), ids, batches[0]._num_groups)
-        self._batches, self._starts = batches, [0, *accumulate(batch.size for batch in batches)]
+        self._batches = batches
+        self._starts = [0, *accumulate(batch.size for batch in batches)]
 
     def slices(self, rows: Rows, limit: int | None) -> list[Rows]:
         by_batch = groupby(range(self.size) if rows is None else rows, self._batch_of)
-        return [part for _, own in by_batch for part in GroupedBatch.slices(self, list(own), limit)]
+        return [part for _, of_batch in by_batch for part in GroupedBatch.slices(self, list(of_batch), limit)]
 
     def losses(self, rows: Rows) -> Tensor:
         assert rows is not None
-        batch, start = self._batches[number := self._batch_of(rows[0])], self._starts[number]
+        number = self._batch_of(rows[0])
+        batch, start = self._batches[number], self._starts[number]
         return batch.losses(None if len(rows) == batch.size else [row - start for row in rows])
 
     def _batch_of(self, row: int) -> int:
@@ -116,7 +126,10 @@ class JoinedBatch(GroupedBatch):
 
 
 def _evenly_spaced(rows: list[int], fraction: float) -> list[int]:
-    """At least one. A draw would need random state to resume, and the first rows may all be of one class."""
+    """That share of the rows, and at least one, at even intervals.
+
+    A draw would need random state to resume, and the first rows may all be of one class.
+    """
     count = min(len(rows), max(1, int(fraction * len(rows) + 0.5)))
     return [rows[(2 * i + 1) * len(rows) // (2 * count)] for i in range(count)]
 
@@ -127,7 +140,7 @@ def _as_ids(groups: Any) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"groups must be a tensor of integer ids, one per example ({error}).") from error
     if ids.ndim != 1 or (ids.is_floating_point() and len(ids)):
-        raise ValueError(
+        raise BatchError(
             f"groups must hold one integer id per example, but has shape {tuple(ids.shape)} and dtype "
             f"{ids.dtype}. Pass a one-dimensional integer tensor."
         )

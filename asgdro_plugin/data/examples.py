@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from asgdro_plugin.data.grouped import GroupedData, Rows, Source, Split, Task
+from asgdro_plugin.data.grouped import GroupedData, Role, Rows, Source, Split, Task
 from asgdro_plugin.errors import UserError, match_name
 
 MOST_GROUPS = 32
@@ -99,12 +99,15 @@ def joined(splits: Sequence[Split]) -> Split:
 def _splits_of_domains(data: GroupedData, environments: Sequence[str]) -> dict[str, Split]:
     """As in DomainBed's scores: `val` is the training domains' `out`, and `test` the others' `in`."""
     trained = [environments.index(name) for name in data.task.group_names]
-    held_out = [i for i in range(len(environments)) if i not in trained]
     splits = {"train": replace(data.train, groups=torch.tensor(trained)[data.train.groups])}
-    every = list(range(len(environments)))
-    plan = {"val": (trained, ["out"]), "test": (held_out, ["in"]), "out": (every, ["out"])}
-    for name, (chosen, kinds) in (plan | {"held_out": (held_out, ["in", "out"])}).items():
-        parts = [(i, data.evaluation[f"env{i}_{kind}"]) for i in chosen for kind in kinds]
-        if parts:
-            splits[name] = joined([replace(s, groups=torch.full_like(s.groups, i)) for i, s in parts])
+    roles_of = {
+        "val": [Role.VALIDATION],
+        "test": [Role.TEST],
+        "out": [Role.VALIDATION, Role.ORACLE],
+        "held_out": [Role.TEST, Role.ORACLE],
+    }
+    for name, roles in roles_of.items():
+        if parts := data.with_role(*roles).values():
+            by_domain = [replace(s, groups=torch.full_like(s.groups, s.environment or 0)) for s in parts]
+            splits[name] = joined(by_domain)
     return splits

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Sources, Split, Task, TensorSource
+from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Role, Sources, Split, Task, TensorSource
+from asgdro_plugin.data.small_groups import headline_groups
+from asgdro_plugin.data.target import GroupsScored
 from asgdro_plugin.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 SPLITS = ("train", "val", "test")
+WORST_CLASS = "worst_class_acc"
 
 
 def with_fixed_splits(
@@ -26,8 +30,6 @@ def with_fixed_splits(
     group_names: Sequence[str],
     domain_of_group: Sequence[int] | None = None,
     split_names: Sequence[str] = SPLITS,
-    *,
-    may_lack_labels: bool = False,
 ) -> GroupedData:
     """``inputs`` is an array of images or vectors, or ``Sources``. The next three index the names."""
     import torch
@@ -38,7 +40,7 @@ def with_fixed_splits(
     size = len(labels if inputs is sources else inputs)
     coded = zip(("labels", "groups", "splits"), (labels, groups, splits), strict=True)
     for (what, codes), names in zip(coded, (class_names, group_names, split_names), strict=True):
-        if np.shape(codes) != (size,) or not np.isin(codes, range(-may_lack_labels, len(names))).all():
+        if np.shape(codes) != (size,) or not np.isin(codes, range(len(names))).all():
             raise UserError(f"{what} must hold {size} numbers from 0 to {len(names) - 1}, one an example.")
         if len(set(names)) < len(names):
             raise UserError(f"Two of the data set's {what} have one name. Give each its own.")
@@ -46,40 +48,64 @@ def with_fixed_splits(
         raise UserError(f"domain_of_group must hold {len(group_names)} numbers, one a group.")
     if inputs is not sources and sources.shape[2:] in ((1,), (3,)) and sources.shape[0] > 3:
         raise UserError(f"The images have shape {sources.shape}. Put the channels first.")
-    labels, groups = torch.as_tensor(labels).long(), torch.as_tensor(groups).long()
-    rows_of = {name: np.flatnonzero(np.asarray(splits) == number) for number, name in enumerate(split_names)}
-    evaluation = sources.splits(rows_of, labels, groups)
+    titles = tuple(map(str, class_names)), tuple(map(str, group_names))
+    domains = None if domain_of_group is None else tuple(map(int, domain_of_group))
+    task = Task(sources.shape, *titles, None, False, sources.preprocessing, domains, sources.encoding)
+    given = Coded(np.asarray(splits).astype(int), split_names)
+    return assembled(task, sources, torch.as_tensor(labels).long(), torch.as_tensor(groups).long(), given)
+
+
+def assembled(task: Task, sources: Sources, targets: Tensor, groups: Tensor, splits: Coded) -> GroupedData:
+    """The data of a task, whose groups' sizes are counted here."""
+    rows_of = {name: np.flatnonzero(splits.codes == number) for number, name in enumerate(splits.names)}
+    evaluation = sources.splits(rows_of, targets, groups, further=Role.TEST)
     if not evaluation.keys() >= {"train", "val"}:
         raise UserError("The data set needs examples in both train and val. Correct its splits.")
     train = evaluation.pop("train")
-    titles = tuple(map(str, class_names)), tuple(map(str, group_names))
-    sizes = tuple(train.groups[train.groups >= 0].bincount(minlength=len(group_names)).tolist())
-    domains = (0,) * len(sizes) if domain_of_group is None else tuple(map(int, domain_of_group))
-    task = Task(sources.shape, *titles, sizes, False, sources.preprocessing, domains, sources.encoding)
-    score = partial(group_accuracies, task)
-    facts = [Coded(labels.numpy(), task.class_names), Coded(np.asarray(splits).astype(int), split_names)]
-    listing = Listing(sources.plain, np.arange(size), facts, Coded(groups.numpy(), task.group_names))
-    return GroupedData(listing, task, train, evaluation, score, ("val_worst_group_acc",), len(train))
+    sizes = tuple(train.groups[train.groups >= 0].bincount(minlength=len(task.group_names)).tolist())
+    task = replace(task, group_sizes=sizes, domain_of_group=task.domain_of_group or (0,) * len(sizes))
+    facts = [Coded(targets.numpy(), task.class_names), splits]
+    listing = Listing(sources.plain, np.arange(len(targets)), facts, Coded(groups.numpy(), task.group_names))
+    return GroupedData(
+        listing,
+        task,
+        train,
+        evaluation,
+        score=partial(scores_by_group, task),
+        selection_metric=task.target.selection_metric,
+        epoch_size=len(train),
+        headline=(
+            *task.target.headline,
+            *[WORST_CLASS] * (task.min_group_size > 1 and not task.is_regression),
+        ),
+    )
 
 
-def group_accuracies(task: Task, split: Split, predictions: Tensor) -> dict[str, Any]:
-    """Overall, worst-group, mean and training-weighted accuracy, over the groups that the split has."""
+def without_test(task: Task, train: Split, validation: Split | None) -> GroupedData:
+    """Data that only a fit reads. With nothing to select on, that keeps its last weights."""
+    listing = Listing(train.source, train.rows, [Coded(train.targets.numpy())], Coded(train.groups.numpy()))
+    evaluation, score = {"val": validation} if validation else {}, partial(scores_by_group, task)
+    return GroupedData(listing, task, train, evaluation, score, task.target.selection_metric, len(train))
+
+
+def scores_by_group(task: Task, split: Split, predictions: Tensor) -> dict[str, Any]:
+    """Those of the task's target, overall and over the groups that the split has."""
     split, known = split.labelled()
     if not len(split):
         return {}
-    count, predictions = len(task.group_names), predictions[known]
-    sizes = split.groups.bincount(minlength=count)
-    hits = split.groups[predictions == split.targets].bincount(minlength=count)
-    present = sizes.nonzero()[:, 0]
-    accuracies = hits[present].double() / sizes[present]
-    shares = accuracies.new_tensor(task.group_sizes)[present]
-    names = [task.group_names[group] for group in present.tolist()]
-    metrics = {
-        **split.accuracy(predictions),
-        "worst_group_acc": accuracies.min().item(),
-        "mean_group_acc": accuracies.mean().item(),
-        "group_accs": dict(zip(names, accuracies.tolist(), strict=True)),
+    predictions, sizes = predictions[known], task.group_sizes or ()
+    scores = task.target.scores(
+        predictions, split.targets, GroupsScored(split.groups, task.group_names, sizes)
+    )
+    if task.is_regression or task.schema is None:
+        return scores
+    hits = predictions == split.targets
+    scores[WORST_CLASS] = GroupsScored(split.targets, task.class_names, ()).means(hits)[0].min().item()
+    codes, names = headline_groups(task, split.groups.numpy())
+    if codes.max() < len(task.group_names):
+        return scores
+    pooled = GroupsScored(split.groups.new_tensor(codes), names, [0] * len(names))
+    alone, scores = scores["group_accs"], scores | task.target.scores(predictions, split.targets, pooled)
+    return scores | {
+        "small_group_accs": {n: acc for n, acc in alone.items() if n not in scores["group_accs"]}
     }
-    if shares.any():
-        metrics["train_weighted_acc"] = (accuracies @ shares / shares.sum()).item()
-    return metrics

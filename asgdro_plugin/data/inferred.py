@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from asgdro_plugin.data.fixed_splits import group_accuracies
+from asgdro_plugin.data.fixed_splits import WORST_CLASS, scores_by_group
 from asgdro_plugin.data.grouped import GroupedData, Rows, Split
 
 WORST_INFERRED = "worst_inferred_group_acc"
@@ -25,13 +25,16 @@ def with_inferred_groups(data: GroupedData, is_hard: Mapping[str, Tensor]) -> Gr
     names = tuple(f"{name}, inferred {kind}" for name in classes for kind in ("easy", "hard"))
     sizes = tuple(train.groups.bincount(minlength=len(names)).tolist())
     task = replace(data.task, group_names=names, group_sizes=sizes, domain_of_group=(0, 1) * len(classes))
+    if task.min_group_size > 1:
+        task = replace(task, class_of_group=tuple(group // 2 for group in range(len(names))))
     regrouped = {row for name in is_hard.keys() - {"train"} for row in splits[name].rows.tolist()}
 
     def score(split: Split, predictions: Tensor) -> dict[str, Any]:
         if split.rows[0] not in regrouped:
             return data.score(split, predictions)
-        found = group_accuracies(task, split, predictions)
+        found = scores_by_group(task, split, predictions)
         keys = {"acc": "acc", "worst_group_acc": WORST_INFERRED, "group_accs": "inferred_group_accs"}
+        keys[WORST_CLASS] = WORST_CLASS
         return {new: found[old] for old, new in keys.items() if old in found}
 
     def every_group() -> tuple[Rows, list[str]]:
@@ -48,9 +51,12 @@ def with_inferred_groups(data: GroupedData, is_hard: Mapping[str, Tensor]) -> Gr
         train=train,
         evaluation=splits,
         score=score,
-        selection_keys=(f"val_{WORST_INFERRED}",) if "val" in is_hard else data.selection_keys,
-        headline=("acc", WORST_INFERRED) if "test" in is_hard else data.headline,
+        selection_metric=WORST_INFERRED if "val" in is_hard else data.selection_metric,
+        headline=("acc", WORST_INFERRED, *data.headline[2:] * bool(task.schema))
+        if "test" in is_hard
+        else data.headline,
         every_group=every_group,
+        task_of_tests=None if "test" in is_hard else data.task,
     )
 
 

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 _SPELLINGS = ("train training trainval", "val valid validation dev crossval eval evaluation", "test testing")
 SPLIT_OF = {name: split for split, names in enumerate(_SPELLINGS) for name in names.split()}
 TRAIN, VAL, TEST = range(3)
+DIGIT_OF = {"False": "0", "True": "1"}
 _WORDS = "|".join(sorted(SPLIT_OF, key=len, reverse=True))
 _SPLIT_IN_NAME = re.compile(rf"(|.*[\W_\d])({_WORDS})((?:set|data)?(?:[\W_\d].*)?)", re.S)
 _FILLERS = re.compile(r"(data)?sets?|data|images?|imgs?|split|seg|[\W_\d]")
@@ -52,6 +53,36 @@ def however_saved(name: str) -> str:
     """Also within a group's name. A spreadsheet writes TRUE, pandas True and JSON true."""
     parts = re.split(r"(, | = )", name)
     return "".join(p.lower() if p.lower() in ("true", "false") else whole_number(p) for p in parts)
+
+
+def canonical(name: str) -> str:
+    """The one spelling of a truth value, a number or a day. A leading zero marks a code, which stays."""
+    if name.lower() in ("true", "false"):
+        return name.capitalize()
+    if found := re.fullmatch(r"(-?(?:0|[1-9]\d*)\.\d*[1-9])0*|(\d{4}-\d\d-\d\d)[ T]00:00:00(?:\.0+)?", name):
+        return found[1] or found[2]
+    return whole_number(name)
+
+
+def without_zeros(name: str) -> str:
+    """A column of codes loses its leading zeros where it is taken for numbers."""
+    return (name.lstrip("0") or "0") if name.isdecimal() else name
+
+
+class Spelling:
+    """Turns a name into the known one that it stands for, or else into its canonical form."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known = dict.fromkeys(known)
+        forms = {canonical(name): name for name in self._known}
+        self._forms = {digit: forms[word] for word, digit in DIGIT_OF.items() if word in forms}
+        self._forms |= {without_zeros(plain): name for plain, name in forms.items()} | forms
+
+    def __call__(self, name: str) -> str:
+        if name in self._known:
+            return name
+        plain = canonical(name)
+        return self._forms.get(plain, self._forms.get(without_zeros(plain), plain))
 
 
 def in_order(names: Collection[str]) -> list[str]:

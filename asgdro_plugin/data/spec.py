@@ -8,28 +8,43 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from asgdro_plugin.config.distributions import Space
+from asgdro_plugin.config.fields import Settings, hparam
+from asgdro_plugin.config.flags import Columns
+from asgdro_plugin.config.run_config import FlagDefaults, RunConfig, is_path
+from asgdro_plugin.data.copies import FileDigests
 from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.data.own.columns import Columns
+from asgdro_plugin.data.schema import Schema
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Settings, Space, option
-from asgdro_plugin.registry import NAME
 
 DATA_FRAME, TORCH_DATASET = IN_MEMORY = "<DataFrame>", "<Dataset>"
 """What stands for the path of data that was passed from Python."""
 
 
-def is_path(dataset: str) -> bool:
-    """Whether a run's data set is a user's own."""
-    return not NAME.fullmatch(dataset)
-
-
 class Loading(Settings):
-    num_workers: NonNegativeInt | None = option(None, "Processes that load batches", affects_results=False)
-    max_groups: PositiveInt = option(100_000, "The limit on the number of groups", affects_results=False)
+    num_workers: NonNegativeInt | None = hparam(None, "Processes that load batches", affects_results=False)
+    max_groups: PositiveInt = hparam(100_000, "The limit on the number of groups", affects_results=False)
 
 
 class DomainScoring(Settings):
-    score_training_data: bool = option(True, "False skips the training domains' `in` split")
+    score_training_data: bool = hparam(True, "False skips the training domains' `in` split")
+
+
+class Naming(Settings):
+    literal_names: bool = hparam(
+        False, "Takes your classes and groups as written, and orders them as text", is_tuned=False
+    )
+
+
+class TableGroups(Naming):
+    """The hyperparameters of a user's table."""
+
+    groups_by_class: bool = hparam(
+        True, "Without `--groupby`, a group is a class within a value of the group column", is_tuned=False
+    )
+    min_group_size: PositiveInt = hparam(
+        20, "Groups with fewer training examples train together. 1 also scores each alone", is_tuned=False
+    )
 
 
 @dataclass(frozen=True)
@@ -44,8 +59,26 @@ class DataRequest:
     fold: str | None = None
     download: bool = False
     columns: Columns = field(default_factory=Columns)
-    as_released: bool = False
-    """Read a user's own data as the first release did, for the runs and sweeps that it began."""
+    schema: Schema | None = None
+    """That of a run which has begun, and which goes on reading its data as it did."""
+    file_digests: FileDigests | None = None
+    """Without it, no file is opened, and pictures are told apart by their paths."""
+
+    @classmethod
+    def of(cls, config: RunConfig) -> "DataRequest":
+        flags = config.flags
+        return cls(
+            hparams=config.hparams,
+            data_dir=flags.data_dir,
+            test_envs=config.test_envs,
+            trial_seed=flags.trial_seed,
+            holdout_fraction=flags.holdout_fraction,
+            uda_holdout_fraction=flags.uda_holdout_fraction,
+            groupby=config.groupby,
+            fold=flags.fold,
+            download=flags.download,
+            columns=flags,
+        )
 
     @property
     def infers_groups(self) -> bool:
@@ -70,16 +103,30 @@ class DatasetSpec:
     folds: str = ""
     steps: int = 5001
     checkpoint_freq: int = 100
-    """With ``steps``, the length of a run where ``epochs`` is not set."""
     min_steps: int = 0
-    """The default number of epochs grows until a run is this long."""
+    """These three as in ``FlagDefaults``."""
     checker: str | None = None
     """``module:function`` for a quick look at the data folder. It takes this entry and the folder."""
-    revised: Callable[[Mapping[str, Any]], Space] = lambda given: {}
-    """What version 2 of the defaults changes in ``space``, given what a user set."""
+
+    steered: Callable[[Mapping[str, Any]], Space] = lambda steering: {}
+    """Defaults for a network that follow from which one was asked for. They override ``space``."""
+    input_kind: str = "images"
+    """The name of its kind of input."""
 
     @property
-    def is_own(self) -> bool:
+    def family(self) -> str:
+        """Equal for data sets that have the same defaults."""
+        if not self.is_custom:
+            return self.name
+        return f"own {'domains' if self.environments else self.input_kind}"
+
+    @property
+    def flag_defaults(self) -> FlagDefaults:
+        groupby = tuple(sorted(self.groupby)) if self.groupby else None
+        return FlagDefaults(self.steps, self.checkpoint_freq, self.min_steps, groupby)
+
+    @property
+    def is_custom(self) -> bool:
         return is_path(self.name)
 
     @property

@@ -10,11 +10,11 @@ from shutil import which
 from typing import Literal, NamedTuple
 
 from asgdro_plugin import hook
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.checkouts import find_checkout, find_examples
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
-from asgdro_plugin.records.versions import LIBRARIES, installed_version
 from asgdro_plugin.registry import load_plugins
+from asgdro_plugin.runs.versions import LIBRARIES, installed_version
 
 OPTIONAL = {"submitit": "the Slurm launcher"}
 REINSTALL = "Reinstall the package: run `pip install .` in its checkout."

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from asgdro_plugin.methods.method import Method
+from asgdro_plugin.algorithms.methods.method import Method
 
 
 class Driving(nn.Module):

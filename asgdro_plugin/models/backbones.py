@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError, closest, match_name
-from asgdro_plugin.hub import loading_weights, looks_like_path, read_config, transformers_model
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.hub import loading_weights, looks_like_path, read_config, transformers_model
+from asgdro_plugin.models.options import Network
 from asgdro_plugin.models.small_cnn import small_cnn
 
 

@@ -10,8 +10,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.models.backbones import backbone_name, image_backbone
 from asgdro_plugin.models.frozen import PartlyFrozen, same_in_every_job
-from asgdro_plugin.models.preprocessing import OwnPreprocessing, ResizeInput
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.options import Network
+from asgdro_plugin.models.preprocessing import BackbonePreprocessing, ResizeInput
 
 
 class Featurizer(nn.Module):
@@ -45,7 +45,7 @@ def image_featurizer(input_shape: Sequence[int], hparams: Network) -> Featurizer
         backbone = image_backbone(name, shape, pretrained=hparams.pretrained)
     own = None
     if hparams.backbone_preprocessing:
-        own = OwnPreprocessing.of(backbone, shape, pretrained=hparams.pretrained)
+        own = BackbonePreprocessing.of(backbone, shape, pretrained=hparams.pretrained)
         backbone.register_forward_pre_hook(own)
     if hparams.image_size:
         backbone.register_forward_pre_hook(ResizeInput(hparams.image_size), prepend=True)

@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hub import IMAGENET_MEAN, IMAGENET_STD, loading_weights, read_config
+from asgdro_plugin.models.hub import IMAGENET_MEAN, IMAGENET_STD, loading_weights, read_config
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class ResizeInput:
 
 
 @dataclass
-class OwnPreprocessing:
+class BackbonePreprocessing:
     """The backbone's own mean and deviation, and a size that its patches fill."""
 
     mean: tuple[float, ...]
@@ -35,7 +34,7 @@ class OwnPreprocessing:
     size: int | None
 
     @classmethod
-    def of(cls, backbone: Any, shape: Sequence[int], *, pretrained: bool) -> "OwnPreprocessing":
+    def of(cls, backbone: Any, shape: Sequence[int], *, pretrained: bool) -> "BackbonePreprocessing":
         # Only transformers' models have one.
         config = getattr(getattr(backbone, "model", None), "config", None)
         own = dict(getattr(backbone, "pretrained_cfg", {})) if pretrained else {}
@@ -79,6 +78,8 @@ class OwnPreprocessing:
 
 def _processor_of(name: str) -> dict[str, Any]:
     """A model saved without its processor gets ImageNet's. One that is out of reach is an error."""
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError  # The demo lacks it.
+
     try:
         processor = read_config(name, download=True, title="preprocessor_config.json")
     except (EntryNotFoundError, FileNotFoundError) as error:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.hub import loading_weights, name_or_folder, transformers_model
 from asgdro_plugin.models.frozen import PartlyFrozen, same_in_every_job
+from asgdro_plugin.models.hub import loading_weights, name_or_folder, transformers_model
 from asgdro_plugin.models.networks import Featurizer, with_head
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.options import Network
 
 
 class TextClassifier(nn.Module):

@@ -7,7 +7,7 @@ from torch import nn
 
 from asgdro_plugin.errors import UserError, match_name
 from asgdro_plugin.models.networks import Featurizer, image_classifier, with_head
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.options import Network
 
 
 def tensor_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Module:

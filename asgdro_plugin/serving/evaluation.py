@@ -1,126 +1,187 @@
-"""Scoring a trained model on labelled data."""
+"""Scoring a trained model, or a file of predictions, on labelled data."""
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from asgdro_plugin.data.census import near_twins, some_of
+import numpy as np
+
+from asgdro_plugin.config.run_config import is_path
+from asgdro_plugin.data.copies import first_copies, with_entities
+from asgdro_plugin.data.custom.folders import opened, rows_of
+from asgdro_plugin.data.custom.in_memory import table_in_memory
+from asgdro_plugin.data.custom.labelled import Labelled
+from asgdro_plugin.data.custom.unlabelled import USUAL_TITLES
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.fixed_splits import SPLITS
-from asgdro_plugin.data.grouped import Split
-from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, in_order
-from asgdro_plugin.data.own.columns import Columns
-from asgdro_plugin.data.own.folders import opened, rows_of
-from asgdro_plugin.data.own.in_memory import tables_of
-from asgdro_plugin.data.own.labelled import Labelled, read_labelled
-from asgdro_plugin.data.own.tables import Table, TableLimits, read_table
-from asgdro_plugin.data.own.unlabelled import feature_names, role_names, usual_names
-from asgdro_plugin.data.spec import DataRequest, is_path
-from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.records.run_folder import RunFolder
-from asgdro_plugin.serving.scores import Evaluation
-from asgdro_plugin.serving.settings import Scoring
-from asgdro_plugin.training.identity import Origin
-from asgdro_plugin.training.trained_model import Place, TrainedModel
+from asgdro_plugin.data.grouped import Coded, GroupedData, Rows
+from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, VAL, in_order
+from asgdro_plugin.data.readers.table import Table, TableLimits
+from asgdro_plugin.data.readers.tables import read_table
+from asgdro_plugin.data.spec import DataRequest
+from asgdro_plugin.data.summary import near_twins
+from asgdro_plugin.errors import UserError, match_name, some_of
+from asgdro_plugin.runs.trained_model import Place, TrainedModel
+from asgdro_plugin.serving.answers import Answers, Judged
+from asgdro_plugin.serving.failures import FoundGroup, found_groups
+from asgdro_plugin.serving.flags import Scoring
+from asgdro_plugin.serving.prediction_files import CALIBRATED, PREDICTION, SCORE
+from asgdro_plugin.serving.scores import Evaluation, RegressionEvaluation, Scores
+from asgdro_plugin.serving.subjects import PredictionsFile, RunOnTable, Subject, columns_in
 
 log = logging.getLogger(__name__)
+Scorable = TrainedModel | Table
+"""A model, or its predictions."""
 
 
-def evaluate(model: TrainedModel, data: Any, settings: Scoring) -> Evaluation:
-    """``data`` is a path, the name of the run's data set, a DataFrame or a ``Dataset``."""
-    task, trained_on = model.method.task, model.args["dataset"]
-    if task.is_regression:
-        raise UserError("This run predicts a number, so it has no accuracy. `asgdro report` has its scores.")
-    if isinstance(data, str) and not is_path(trained_on) and data.lower() == trained_on.lower():
-        return _on_its_data_set(model, settings)
-    columns = Columns(**{n: v for n, v in asdict(settings).items() if n in Columns.__dataclass_fields__})
-    columns = replace(columns, layout=columns.layout or model.args.get("layout"))
-    is_in_memory = not isinstance(data, str | os.PathLike)
-    tables = tables_of(data, TableLimits.of(model.run.hparams).max_rows) if is_in_memory else None
-    table = tables() if tables else _table_at(data, model, columns, settings.groupby or ())
-    options: dict[str, Any] = {"groupby": settings.groupby, "allows_unknown": settings.allow_unknown_classes}
-    found = read_labelled(table, model.input_kind, task, model.args, columns=columns, **options)
-    rows = _rows_in_split(found, table, _runs_splits(model, table, tables, len(found.labels)), settings.split)
-    labelled = [row for row in rows if found.labels[row] is not None]
-    if not labelled:
-        raise UserError(
-            f"{table.path} has no labelled example to score. For answers alone, use `asgdro predict`."
-        )
-    if len(labelled) < len(rows):
-        log.warning("%s example(s) have no label, and are left out.", f"{len(rows) - len(labelled):,}")
-    answers = model.probabilities([found.examples[row] for row in labelled])
-    hits = [answer.argmax() == found.labels[row] for answer, row in zip(answers, labelled, strict=True)]
-    return _tallied([found.groups[row] for row in labelled], hits, model, found.is_grouped_as_trained)
+def evaluate(given: Sequence[Scorable], data: Any, settings: Scoring) -> Scores:
+    """The scores of the first, against any second.
+
+    ``data`` is a path, the name of the runs' data set, or data in memory.
+    """
+    models = [each for each in given if isinstance(each, TrainedModel)]
+    named = {model.args["dataset"].lower() for model in models if not is_path(model.args["dataset"])}
+    if isinstance(data, str) and len(models) == len(given) and named == {data.lower()}:
+        judged = [_on_its_data_set(model, settings) for model in models]
+        if not all(np.array_equal(each.labels, judged[0].labels) for each in judged):
+            raise UserError("The two runs have different examples in that split. Compare runs of one trial.")
+        return _with_new_groups(_scores(judged, pools=False), models[0])
+
+    is_in_memory, like = not isinstance(data, str | os.PathLike), models[0] if models else None
+    limits = TableLimits.of(like.run.hparams if like else {})
+    table = table_in_memory(data, limits) if is_in_memory else _table_at(data, like, settings, limits)
+    subjects = [
+        RunOnTable(each, table, settings, is_in_memory=is_in_memory)
+        if isinstance(each, TrainedModel)
+        else PredictionsFile(each, table, settings, like.schema if like else None)
+        for each in given
+    ]
+    scores, first = _on_table(subjects, settings), given[0]
+    if (
+        settings.split
+        and SPLIT_OF.get(settings.split.lower()) == VAL
+        and any(m.run.decision.offsets for m in models)
+    ):
+        log.warning("The model's offsets were fitted on its validation rows, so scores there are optimistic.")
+    model = first if isinstance(first, TrainedModel) and subjects[0].found.is_grouped_as_trained else None
+    return _with_new_groups(scores, model)
 
 
-def _table_at(data: Place, model: TrainedModel, columns: Columns, groupby: Sequence[str]) -> Table:
-    limits = TableLimits.of(model.run.hparams)
+def _table_at(data: Place, model: TrainedModel | None, settings: Scoring, limits: TableLimits) -> Table:
     if not (path := Path(data).expanduser()).exists():
         raise UserError(
             f"There is no table or folder at {data}. Only the run's own data set may go by its name."
         )
-    parts = (*usual_names(model.args, model.input_kind.column), *usual_names(model.args, "split"))
-    titles = (*groupby, *role_names(model.args), *parts, *feature_names(model.method.task))
+    titles = (*(settings.groupby or ()), *(model.schema.titles if model else ()), *USUAL_TITLES)
+    columns = replace(
+        columns_in(settings), layout=settings.layout or (model.args.get("layout") if model else None)
+    )
     if path.is_file():
         return read_table(path, [*columns.landmarks, *titles], limits)
-    found = opened(path.resolve(), DataRequest(model.run.hparams, groupby=titles, columns=columns))
+    found = opened(path.resolve(), DataRequest(limits.model_dump(), groupby=titles, columns=columns))
     return found if isinstance(found, Table) else rows_of(found)
 
 
-def _runs_splits(
-    model: TrainedModel, table: Table, tables: Callable[[], Table] | None, size: int
-) -> Mapping[str, Split]:
-    """As the run made them, if this is the data that it was trained on. Otherwise there are none."""
-    known, trained_on = Origin.of(RunFolder(model.run.file.parent)).data.examples, model.args["dataset"]
-    may_be_same = known.startswith(f"{size} ") if known else Path(trained_on) == table.path.resolve()
-    if may_be_same and is_path(trained_on):
-        with suppress(UserError):
-            return Examples.of(model.run.data(dataset=str(table.path.absolute()), tables=tables)).splits
-    return {}
+def _on_table(subjects: Sequence[Subject], settings: Scoring) -> Scores:
+    found = subjects[0].found
+    own = next(filter(None, (subject.own_data for subject in subjects)), None)
+    rows = _rows_in_split(found, own, settings.split)
+    has_label = np.all([subject.found.has_label[rows] for subject in subjects], axis=0)
+    if not has_label.any():
+        raise UserError(
+            f"{found.bound.table.path} has no labelled example to score. For answers, use `asgdro predict`."
+        )
+    if unlabelled := (~has_label).sum():
+        log.warning("%s example(s) have no label, and are left out.", f"{unlabelled:,}")
+    labelled = rows = rows[has_label]
+    if not (settings.include_training_rows or SPLIT_OF.get((settings.split or "").strip().lower()) == TRAIN):
+        for subject in subjects:
+            rows = subject.not_trained_on(rows)
+    if settings.split is None:
+        _warn_of_training_rows(found, own, rows)
+
+    groups, attributes = (
+        each and Coded(each.codes[rows], each.names) for each in (found.groups, found.attributes)
+    )
+    assert groups is not None
+    judged = [Judged(each.answers(rows), each.found.labels[rows], groups, attributes) for each in subjects]
+    is_by_class = found.bound.label_title in found.bound.schema.groups
+    is_by_class |= bool(own and found.is_grouped_as_trained and own.task.class_of_group)
+    scores = _scores(judged, pools=is_by_class and subjects[0].grouping.min_group_size > 1)
+    searched = _failures(found, rows, judged[0]) if settings.find_groups else None
+    return replace(scores, left_out=len(labelled) - len(rows), found_groups=searched)
 
 
-def _rows_in_split(
-    found: Labelled, table: Table, runs: Mapping[str, Split], split: str | None
-) -> Sequence[int]:
-    every = range(len(found.labels))
+def _scores(judged: Sequence[Judged], *, pools: bool) -> Scores:
+    if len({bool(each.answers.class_names) for each in judged}) > 1:
+        raise UserError("One model predicts classes, and the other a number. Compare two of a kind.")
+    first, *other = (
+        Evaluation.of(each, pools=pools) if each.answers.class_names else RegressionEvaluation.of(each)
+        for each in judged
+    )
+    return replace(first, against=next(iter(other), None))
+
+
+def _rows_in_split(found: Labelled, own: GroupedData | None, split: str | None) -> Rows:
     if split is None:
-        if runs or TRAIN in (found.splits or ()):
-            has_test = "test" in runs or TEST in (found.splits or ())
-            remedy = f"Choose others with --split {'test' if has_test else 'val'}."
-            log.warning("%s has training examples, which inflate the scores. %s", table.path, remedy)
-        return every
-    number = SPLIT_OF[match_name("split", split, SPLIT_OF)]
+        return np.arange(len(found.labels))
+    number, runs = SPLIT_OF[match_name("split", split, SPLIT_OF)], Examples.of(own).splits if own else {}
     if SPLITS[number] in runs:
-        return sorted(runs[SPLITS[number]].rows.tolist())
-    if number in (found.splits or ()):
-        return [row for row in every if found.splits and found.splits[row] == number]
-    raise UserError(f"{table.path} has no split {SPLITS[number]}. Remove --split, or give --split_column.")
+        return np.sort(runs[SPLITS[number]].rows)
+    if number not in found.splits:
+        raise UserError(
+            f"{found.bound.table.path} has no split {SPLITS[number]}. Remove --split, or give --split_column."
+        )
+    return np.flatnonzero(found.splits == number)
 
 
-def _on_its_data_set(model: TrainedModel, settings: Scoring) -> Evaluation:
+def _warn_of_training_rows(found: Labelled, own: GroupedData | None, rows: Rows) -> None:
+    """Those that remain, as they do where repeats are natural."""
+    training = own.train.rows if own else np.flatnonzero(found.splits == TRAIN)
+    if np.isin(training, rows).any():
+        has_test = (own and "test" in Examples.of(own).splits) or TEST in found.splits
+        remedy = f"Choose others with --split {'test' if has_test else 'val'}."
+        log.warning("%s has training examples, which inflate the scores. %s", found.bound.table.path, remedy)
+
+
+def _failures(found: Labelled, rows: Rows, judged: Judged) -> list[FoundGroup]:
+    bound, names = found.bound, judged.answers.class_names
+    taken = {bound.label_title, bound.schema.split, bound.schema.entity, PREDICTION}
+    taken |= {*bound.schema.of_type("path", "text", "input", "array"), "path", "text"}
+    taken |= {prefix + name for prefix in (SCORE, CALIBRATED) for name in names}
+    titles = [title for title in dict.fromkeys(bound.table.titles) if title and title not in taken]
+    units = np.arange(bound.table.size)
+    if bound.schema.inputs:
+        units = first_copies(bound.kind.keys_unless_natural(bound.inputs, None))
+    units = units if bound.entities is None else with_entities(units, bound.entities.codes)
+    losses = ~judged.hits if names else (judged.answers.predictions - judged.labels) ** 2
+    classes = Coded(judged.labels, names) if names else None
+    return found_groups(bound.table, titles, rows, classes, losses.astype(np.float64), units[rows])
+
+
+def _on_its_data_set(model: TrainedModel, settings: Scoring) -> Judged:
     if replace(settings, split=None, data_dir=None) != Scoring():
         raise UserError("A named data set has its own columns and groups. Give only --split and --data_dir.")
     examples, method = Examples.of(model.run.data(settings.data_dir)), model.method
     split = examples.split(settings.split or "test")
-    hits = method.outputs_for(replace(split, source=method.reading(split.source))).argmax(1) == split.targets
-    return _tallied(
-        [examples.group_names[group] for group in split.groups.tolist()], hits.tolist(), model, True
-    )
+    outputs = method.outputs_for(replace(split, source=method.reading(split.source)))
+    answers, labels = Answers.of(model, model.run.decision.shifted(outputs)), split.targets.flatten().numpy()
+    groups = Coded(split.groups.numpy(), examples.group_names)
+    return Judged(answers, labels, groups, groups if model.method.task.groups_are_domains else None)
 
 
-def _tallied(
-    groups: Sequence[str], hits: Sequence[bool], model: TrainedModel, is_as_trained: bool
-) -> Evaluation:
-    counts, task = Counter(groups), model.method.task
-    right, names = Counter(group for group, hit in zip(groups, hits, strict=True) if hit), in_order(counts)
-    sizes = task.group_sizes or [1] * len(task.group_names)
-    seen: Collection[str] = {name for name, size in zip(task.group_names, sizes, strict=True) if size}
-    new = [name for name in names if name not in seen] if is_as_trained and not model.run.is_hard else []
+def _with_new_groups(scores: Scores, model: TrainedModel | None) -> Scores:
+    """``model`` is None unless the groups are made as its own were."""
+    groups, seen, new = scores.judged.groups, set[str](), []
+    names = [groups.names[number] for number in np.unique(groups.codes).tolist()]
+    if model and not model.run.is_hard:
+        task = model.method.task
+        sizes = task.group_sizes or [1] * len(task.group_names)
+        seen = {name for name, size in zip(task.group_names, sizes, strict=True) if size}
+        new = in_order([name for name in names if name not in seen])
     if twins := near_twins([*seen, *new] if new else names):
         log.warning("Groups that are kept apart but may be one: %s.", some_of(twins))
-    return Evaluation({name: counts[name] for name in names}, {name: right[name] for name in names}, new)
+    return replace(scores, new_groups=new)

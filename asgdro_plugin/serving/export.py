@@ -16,10 +16,12 @@ from torch import Tensor, nn
 
 from asgdro_plugin import __version__
 from asgdro_plugin.data.grouped import Inputs
+from asgdro_plugin.data.target import Number, Target
 from asgdro_plugin.errors import UserError, first_line, require_extra
-from asgdro_plugin.records.files import require_new_output, write_text
-from asgdro_plugin.serving.recipes import made_up_batch, preprocessing_of
-from asgdro_plugin.training.trained_model import TrainedModel
+from asgdro_plugin.files import require_new_output, write_text
+from asgdro_plugin.runs.trained_model import TrainedModel
+from asgdro_plugin.serving import table_graph
+from asgdro_plugin.serving.recipes import made_up_batch, preprocessing_of, takes_raw_values
 
 OPSET = 18  # The exporter's own, so nothing is converted, and the first with antialiased resizing
 TRACED_SIZE, CHECKED_SIZES = 2, (1, 5)
@@ -45,9 +47,8 @@ def check_can_export(output: Path) -> None:
 def export(model: TrainedModel, output: Path) -> Exported:
     check_can_export(output)
     model = deepcopy(model).cpu().eval()  # Tracing needs its frozen parts laid open.
-    traced, *checked = (made_up_batch(model, size) for size in (TRACED_SIZE, *CHECKED_SIZES))
-    with torch.no_grad():
-        expected = [model(batch).numpy() for batch in checked]
+    traced = made_up_batch(model, TRACED_SIZE)
+    checked, expected = zip(*(_made_up_case(model, size) for size in CHECKED_SIZES), strict=True)
     preprocessing, texts = preprocessing_of(model, output.stem)
     outputs = ["logits", "probabilities"] if model.class_names else ["value"]
     about = _description(model, traced, outputs) | {"preprocessing": preprocessing}
@@ -55,14 +56,28 @@ def export(model: TrainedModel, output: Path) -> Exported:
     output.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
         draft = Path(scratch, output.name)
-        _write(model.method.as_exported(), traced, outputs, draft)
-        difference = _largest_difference(draft, checked, expected)
+        _write(model, traced, outputs, draft)
+        if takes_raw_values(model):
+            table_graph.add_encoding(draft, model.schema)
+        difference = _largest_difference(draft, checked, expected, model.method.task.target)
         for name, text in texts.items():
             write_text(draft.with_name(name), text)
         drafts = [draft, *sorted(set(draft.parent.iterdir()) - {draft})]
         for path in drafts:
             require_new_output(output.with_name(path.name))
         return Exported([path.rename(output.with_name(path.name)) for path in drafts], difference)
+
+
+def _made_up_case(model: TrainedModel, size: int) -> tuple[dict[str, Any], Any]:
+    """Inputs as a server would pass them, and the model's outputs for them."""
+    if takes_raw_values(model):
+        passed, examples = table_graph.made_up_rows(model.schema, size)
+        batch = model.preprocess(examples)
+    else:
+        batch = made_up_batch(model, size)
+        passed = {name: part.numpy() for name, part in _named(batch).items()}
+    with torch.no_grad():
+        return passed, model(batch).numpy()
 
 
 def _named(batch: Inputs) -> dict[str, Tensor]:
@@ -77,12 +92,16 @@ def _description(model: TrainedModel, batch: Inputs, outputs: list[str]) -> dict
         }
         for name, part in _named(batch).items()
     }
+    decision = model.run.decision
     made = {"algorithm": model.args["algorithm"], "step": model.run.step, "asgdro_plugin": __version__}
     return {
-        "format_version": 1,
+        "format_version": 2,
         **made,
         "class_names": model.class_names,
-        "inputs": inputs,
+        "calibration": {"scale": decision.scale, "biases": list(decision.biases)}
+        if decision.biases
+        else None,
+        "inputs": table_graph.inputs_of(model.schema) if takes_raw_values(model) else inputs,
         "outputs": outputs,
     }
 
@@ -90,22 +109,26 @@ def _description(model: TrainedModel, batch: Inputs, outputs: list[str]) -> dict
 class _Listed(nn.Module):
     """It takes a list of tensors, since the exporter would take a dict of tokens for keywords."""
 
-    def __init__(self, network: nn.Module, names: Sequence[str], has_classes: bool) -> None:
+    def __init__(self, model: TrainedModel, names: Sequence[str]) -> None:
         super().__init__()
-        self.network, self._names, self._has_classes = network, names, has_classes
+        self.network, self._names = model.method.as_exported(), names
+        self._target, self._decision = model.method.task.target, model.run.decision
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         logits = self.network(dict(zip(self._names, inputs, strict=True)) if self._names else inputs[0])
-        return (logits, logits.softmax(1)) if self._has_classes else (logits,)
+        if isinstance(self._target, Number):
+            return (self._target.in_units(logits),)
+        logits = self._decision.shifted(logits)
+        return logits, logits.softmax(1)
 
 
-def _write(network: nn.Module, batch: Inputs, outputs: list[str], path: Path) -> None:
+def _write(model: TrainedModel, batch: Inputs, outputs: list[str], path: Path) -> None:
     named, is_text = _named(batch), isinstance(batch, Mapping)
     axes = {0: "batch", 1: "length"} if is_text else {0: "batch"}
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Listed(network, list(named) * is_text, len(outputs) > 1).eval(),
+                _Listed(model, list(named) * is_text).eval(),
                 (list(named.values()),),
                 opset_version=OPSET,
                 input_names=list(named),
@@ -137,17 +160,20 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def _largest_difference(path: Path, batches: Sequence[Inputs], expected: Sequence[Any]) -> float:
+def _largest_difference(
+    path: Path, batches: Sequence[dict[str, Any]], expected: Sequence[Any], target: Target
+) -> float:
     import onnxruntime
 
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        found = [session.run(None, {n: x.numpy() for n, x in _named(batch).items()})[0] for batch in batches]
+        found = [session.run(None, batch)[0] for batch in batches]
         difference = float(np.abs(np.concatenate(found) - np.concatenate(expected)).max())
     except Exception as error:  # Its errors share no base class.
         raise UserError(
             f"ONNX Runtime cannot run the exported model ({first_line(error)}). {REMEDY}"
         ) from error
-    if not difference <= TOLERANCE * max(1, np.abs(np.concatenate(expected)).max()):
-        raise UserError(f"The exported model's logits differ from the run's by {difference:.2g}. {REMEDY}")
+    mean, scale = (target.mean, target.scale) if isinstance(target, Number) else (0, 1)
+    if not difference <= TOLERANCE * max(scale, np.abs(np.concatenate(expected) - mean).max()):
+        raise UserError(f"The exported model's outputs differ from the run's by {difference:.2g}. {REMEDY}")
     return difference

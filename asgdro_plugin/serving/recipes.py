@@ -7,11 +7,10 @@ import torch
 from PIL import Image
 
 from asgdro_plugin.data.grouped import Inputs
-from asgdro_plugin.data.inputs.encoding import Encoding
 from asgdro_plugin.data.inputs.images import ARRAYS, Images
-from asgdro_plugin.data.inputs.numbers import GAPS
 from asgdro_plugin.data.inputs.texts import Texts
-from asgdro_plugin.training.trained_model import TrainedModel
+from asgdro_plugin.data.inputs.vectors import Vectors
+from asgdro_plugin.runs.trained_model import TrainedModel
 
 WORDS = "the model is good but this one was not at all what we had in mind".split()  # noqa: SIM905
 TOKENIZER = ".tokenizer.json"
@@ -37,6 +36,10 @@ def _takes_pictures(model: TrainedModel) -> bool:
     return isinstance(model.input_kind, Images) and task.preprocessing != ARRAYS and task.input_shape[0] == 3
 
 
+def takes_raw_values(model: TrainedModel) -> bool:
+    return isinstance(model.input_kind, Vectors) and model.method.task.encoding is not None
+
+
 def preprocessing_of(model: TrainedModel, stem: str) -> tuple[dict[str, Any], dict[str, str]]:
     """Its description, and the content of any further file, by name."""
     kind, task = model.input_kind, model.method.task
@@ -47,13 +50,19 @@ def preprocessing_of(model: TrainedModel, stem: str) -> tuple[dict[str, Any], di
         opening = (
             "Turn the picture upright by its EXIF, put any transparent part on white, and convert it to RGB."
         )
+        if levels := source.decoder.levels:
+            opening += " In one of more than 8 bits, map {:g} to 0 and {:g} to 255.".format(*levels)
         return {
             "kind": "images",
             "first": opening,
             "steps": list(map(_step, source.transform.transforms)),
         }, {}
-    if task.encoding and "numbers" in task.encoding:
-        return _of_vectors(Encoding(**task.encoding)), {}
+    if takes_raw_values(model):
+        first = (
+            "Pass raw values. A number's gap is NaN. A date is in seconds since 1970, in UTC. A category is "
+            'its text, without spaces around it, and its gap is "".'
+        )
+        return {"kind": "table", "first": first}, {}
     return {"kind": "tensors", "first": "Make each input as it was made for training."}, {}
 
 
@@ -77,25 +86,4 @@ def _of_texts(kind: Texts, stem: str) -> tuple[dict[str, Any], dict[str, str]]:
     kind.sources(["a"]).plain.load(np.arange(1))  # That leaves our padding and truncation set.
     return about | {"tokenizer_file": stem + TOKENIZER}, {
         stem + TOKENIZER: tokenizer.backend_tokenizer.to_str()
-    }
-
-
-def _of_vectors(encoding: Encoding) -> dict[str, Any]:
-    numbers = zip(encoding.numbers, encoding.fills, encoding.means, encoding.scales, strict=True)
-    return {
-        "kind": "vectors",
-        "first": "Each entry of `features` is one input, in order. With a mean, it is (value - mean) / "
-        "scale, and a gap takes `fill` as its value. With `is_gap`, it is 1 for a gap. With `equals`, it is "
-        "1 for that text, "
-        'and a gap is "". Otherwise it is 0. Among numbers, "none" is a gap too.',
-        "gaps": sorted(GAPS - {"none"}),
-        "features": [
-            *(dict(zip(("column", "fill", "mean", "scale"), number, strict=True)) for number in numbers),
-            *({"column": encoding.numbers[i], "is_gap": True} for i in encoding.with_gaps),
-            *(
-                {"column": name, "equals": value}
-                for name, values in encoding.categories.items()
-                for value in values
-            ),
-        ],
     }

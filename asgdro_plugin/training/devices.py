@@ -3,17 +3,19 @@
 import torch
 from torch import Tensor
 
-from asgdro_plugin.allotment import needs_gpu
 from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.resources import needs_gpu
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """It also becomes the current device, which autocast, pinned memory and compiled kernels go by."""
+    """The named device, tried out and made current, as autocast, pinned memory and compiled kernels need."""
     chosen = best_kind() if name == "auto" else name
     try:
         device = torch.device(chosen)
-        if device.index is not None and hasattr(module := torch.get_device_module(device), "set_device"):
-            module.set_device(device)
+        if device.index is not None:
+            backend = torch.get_device_module(device)
+            if hasattr(backend, "set_device"):
+                backend.set_device(device)
         torch.zeros(1, device=device).item()
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = first_line(error).split(". ")[0]
@@ -26,15 +28,16 @@ def pick_device(name: str = "auto") -> torch.device:
 def best_kind() -> str:
     if needs_gpu():
         require_cuda()
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def require_cuda() -> None:
     if not torch.cuda.is_available():
         is_built = torch.backends.cuda.is_built()
-        raise _unusable(
-            "cuda", "it finds no GPU with a working driver" if is_built else "it is built without"
-        )
+        reason = "it finds no GPU with a working driver" if is_built else "it is built without"
+        raise _unusable("cuda", reason)
 
 
 def _unusable(kind: str, reason: str) -> UserError:

@@ -7,38 +7,45 @@ import torch
 from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.data.loading import InOrder, Loader, Order
+from asgdro_plugin.algorithms.methods.method import Method
+from asgdro_plugin.algorithms.methods.precision import in_precision
+from asgdro_plugin.data.batches import InOrder, Loader, Order
+from asgdro_plugin.data.grouped import GroupedData, Role
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.method import Method
-from asgdro_plugin.methods.precision import in_precision
 from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.seeding import seed_hash
-from asgdro_plugin.training.team import Team
+from asgdro_plugin.training.decision import Decider, Decision
+from asgdro_plugin.training.processes import Processes
+from asgdro_plugin.training.records import SMOOTHED, key_of
 
 Outputs = dict[str, dict[str, Tensor]]
-"""``predictions`` and ``probabilities``, each by split."""
+"""For each of ``OUTPUTS``, a tensor by split."""
+OUTPUTS = ("predictions", "probabilities")
+Keeping = Callable[[Tensor, str], tuple[Tensor, ...]]
+"""From a batch's outputs and its split, to what is kept of them."""
 
 
 class Evaluator:
-    """It keeps its loader workers from one evaluation to the next, so it must be closed."""
+    """Scores a method on splits. It keeps its loader workers between evaluations, so it must be closed."""
 
     def __init__(
         self,
         method: Method,
         data: GroupedData,
-        team: Team,
+        processes: Processes,
         precision: str = "fp32",
         max_probabilities: int = 0,
+        decider: Decider | None = None,
     ) -> None:
-        self._method, self._data, self._team = method, data, team
+        self.decision, self._decider = Decision(), decider
+        self._method, self._data, self._processes = method, data, processes
         self._with_probabilities = _splits_within(max_probabilities, data)
-        self._outputs = in_precision(method.__call__, precision, team.device)
+        self._outputs = in_precision(method.__call__, precision, processes.device)
         self._batches = {
             n: InOrder(len(split), method.evaluation_batch) for n, split in data.evaluation.items()
         }
         splits = {name: (split, self._batches[name]) for name, split in data.evaluation.items()}
-        self._loader = Loader(splits, method.settings.num_workers, team.device)
+        self._loader = Loader(splits, method.settings.num_workers, processes.device)
 
     def close(self) -> None:
         self._loader.close()
@@ -46,47 +53,76 @@ class Evaluator:
     def __call__(
         self, names: Iterable[str], seed: int, after_batch: Callable[[], None] = lambda: None
     ) -> tuple[dict[str, Any], Outputs]:
-        """Those splits' metrics, under their record keys, and their predictions."""
-        team, data, names = self._team, self._data, list(names)
-        # Each process takes its turn of the batches, and all get the whole result.
-        numbers = {name: self._batches[name].numbers for name in names}
-        orders = [Order(n, i, seed_hash(seed, n)) for n in names for i in numbers[n][team.rank :: team.size]]
-        parts, total = {}, sum(len(data.evaluation[name]) for name in names)
+        """Those splits' metrics, under their record keys, and their predictions.
+
+        Validation splits among them get a new ``decision`` fitted, which all are scored with.
+        """
+        splits = {name: self._data.evaluation[name] for name in names}
+        fitted = [name for name, split in splits.items() if self._decider and split.role is Role.VALIDATION]
+        scores: dict[str, Any] = {}
+        answers: dict[str, tuple[Tensor, ...]] = {}
+        if self._decider and fitted:
+            whole = self._predicted(fitted, seed, after_batch, lambda outputs, name: (outputs,))
+            self.decision, score = self._decider({name: parts[0] for name, parts in whole.items()})
+            answers = {name: self._answers(parts[0], name) for name, parts in whole.items()}
+            scores = {key_of(name, SMOOTHED): score for name in fitted if score is not None}
+        if others := [name for name in splits if name not in fitted]:
+            answers |= self._predicted(others, seed, after_batch, self._answers)
+        outputs: Outputs = {kind: {} for kind in OUTPUTS}
+        for name, split in splits.items():
+            predictions, probabilities = answers[name]
+            outputs["predictions"][name] = predictions
+            if name in self._with_probabilities:
+                outputs["probabilities"][name] = probabilities
+            scores |= {
+                key_of(name, key): value for key, value in self._data.score(split, predictions).items()
+            }
+        return scores, outputs
+
+    def _predicted(
+        self, names: list[str], seed: int, after_batch: Callable[[], None], kept: Keeping
+    ) -> dict[str, tuple[Tensor, ...]]:
+        """By split. Each process takes its turn of the batches, and all get the whole result."""
+        rank, size = self._processes.rank, self._processes.size
+        orders = [
+            Order(name, number, seed_hash(seed, name))
+            for name in names
+            for number in self._batches[name].numbers[rank::size]
+        ]
+        parts = {}
+        total = sum(len(self._data.evaluation[name]) for name in names)
         with evaluating(self._method), progress.task("Evaluating", total) as advance:
             for order, batch in zip(orders, self._loader.load(orders), strict=True):
-                parts[order.split, order.number] = self._predict(batch.inputs, order.split)
-                advance(len(batch.groups) * team.size)
+                parts[order.split, order.number] = kept(self._checked_outputs(batch.inputs), order.split)
+                advance(len(batch.groups) * size)
                 after_batch()
-        everyones = {key: part for share in team.gather(parts) for key, part in share.items()}
-        predictions, probabilities = (
-            {name: torch.cat([everyones[name, i][kind] for i in numbers[name]]) for name in names}
-            for kind in (0, 1)
-        )
-        kept = {name: probabilities[name] for name in names if name in self._with_probabilities}
-        scores = {name: data.score(data.evaluation[name], predictions[name]) for name in names}
-        metrics = {f"{name}_{key}": value for name in names for key, value in scores[name].items()}
-        return metrics, {"predictions": predictions, "probabilities": kept}
+        parts = {key: part for share in self._processes.gather(parts) for key, part in share.items()}
+        batches = {name: [parts[name, number] for number in self._batches[name].numbers] for name in names}
+        return {name: tuple(map(torch.cat, zip(*own, strict=True))) for name, own in batches.items()}
 
     @torch.no_grad()
-    def _predict(self, inputs: Any, split: str) -> tuple[Tensor, Tensor]:
+    def _checked_outputs(self, inputs: Any) -> Tensor:
         outputs: Tensor = self._outputs(inputs).float().cpu()
         if not outputs.isfinite().all():  # Their argmax would still give an accuracy.
             raise UserError(
                 "Training has diverged: the model's outputs are not finite. Lower lr or rho, set "
                 "max_grad_norm, or look for NaN in the data. Other settings need a new output folder."
             )
+        return outputs
+
+    def _answers(self, outputs: Tensor, split: str) -> tuple[Tensor, Tensor]:
+        outputs = self.decision.shifted(outputs)
         probabilities = outputs.softmax(1) if split in self._with_probabilities else torch.zeros(0)
-        return outputs if self._method.task.is_regression else outputs.argmax(1), probabilities
+        return self._method.task.target.decided(outputs), probabilities
 
 
 def _splits_within(limit: int, data: GroupedData) -> set[str]:
-    """Every checkpoint holds them, so a large data set keeps only some: first those that are reported."""
-    trained = {
-        f"env{i}_in" for i, name in enumerate(data.environments or ()) if name in data.task.group_names
-    }
-    chosen, classes = set(), len(data.task.class_names)
-    for name in sorted(data.evaluation, key=lambda name: (name in trained, name in data.validation_names)):
-        if 0 < (size := len(data.evaluation[name]) * classes) <= limit:
+    """The splits whose probabilities are kept. Every checkpoint holds them, so the reported come first."""
+    last = {Role.VALIDATION: 1, Role.TRAIN: 2}
+    chosen = set()
+    for name, split in sorted(data.evaluation.items(), key=lambda item: last.get(item[1].role, 0)):
+        size = len(split) * len(data.task.class_names)
+        if 0 < size <= limit:
             chosen.add(name)
             limit -= size
     return chosen

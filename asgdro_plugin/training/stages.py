@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from asgdro_plugin.algorithms.base.schedule import Stage
+from asgdro_plugin.algorithms.methods.method import Method
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.method import Method
-from asgdro_plugin.methods.schedule import Stage
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.devices import random_state, restore_random_state
 
@@ -59,7 +59,9 @@ class Stages:
 
     def _next(self) -> Stage | None:
         before = random_state(self.device)
-        torch.manual_seed(seed_hash(self.seed, "stage", len(self.ends)))
+        # A fit on the CPU must leave the generators of the caller's GPUs alone.
+        seed = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
+        seed(seed_hash(self.seed, "stage", len(self.ends)))
         try:
             return next(self.stages, None)
         finally:

@@ -1,32 +1,25 @@
-"""All that a run carries from step to step, and how it reaches the run folder and comes back."""
+"""All that a fit carries from step to step."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.schedule import Schedule
+from asgdro_plugin.algorithms.methods.method import Method
 from asgdro_plugin.core.step import StepResult
-from asgdro_plugin.data.grouped import GroupedData
-from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.method import Method
-from asgdro_plugin.methods.schedule import Schedule
-from asgdro_plugin.records.checkpoints import load_checkpoint, load_weights, save_checkpoint
-from asgdro_plugin.records.repairs import predictions_of, repair
-from asgdro_plugin.records.run_folder import Record, RunFolder
-from asgdro_plugin.records.scores import selected_record
+from asgdro_plugin.data.grouped import GroupedData, Role
+from asgdro_plugin.data.small_groups import headline_groups, trained_as
+from asgdro_plugin.training.decision import Decision
 from asgdro_plugin.training.devices import random_state, restore_random_state
-from asgdro_plugin.training.evaluation import Outputs
-from asgdro_plugin.training.plan import Plan
+from asgdro_plugin.training.evaluation import OUTPUTS, Outputs
+from asgdro_plugin.training.processes import Processes
+from asgdro_plugin.training.records import Record
 from asgdro_plugin.training.stages import Stages
-from asgdro_plugin.training.team import Team
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -50,120 +43,90 @@ class Tally:
 
 
 @dataclass
-class RunState:
-    plan: Plan
+class FitState:
+    """Making one checks the algorithm's first stage, so a sampler's mistakes show before any work."""
+
+    algorithm: Algorithm
     method: Method
-    team: Team
-    schedule: Schedule
-    stages: Stages
+    """On the device of ``processes``."""
     data: GroupedData
-    is_hard: dict[str, Tensor]
-    """By split, where groups are inferred."""
+    schedule: Schedule
+    seed: int
+    processes: Processes
     step: int = -1
     """The last step taken."""
     tally: Tally = field(default_factory=Tally)
     records: list[Record] = field(default_factory=list)
-    outputs: Outputs = field(default_factory=lambda: _outputs_in({}))
+    outputs: Outputs = field(default_factory=lambda: {kind: {} for kind in OUTPUTS})
     """Those of the latest evaluation."""
-    track: Callable[[Sequence[Record]], None] = lambda records: None
+    decision: Decision = field(default_factory=Decision)
+    """Likewise."""
 
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.plan.job.output_dir)
+    def __post_init__(self) -> None:
+        train = self.data.train
+        if self.data.task.min_group_size > 1 and self.data.task.group_names:
+            groups = torch.from_numpy(trained_as(self.data.task))[train.groups]
+            self.data = replace(self.data, train=replace(train, groups=groups))
+        self.method.schedule = self.schedule
+        stages = self.algorithm.stages(self.method, self.data, self.schedule, self.seed)
+        self.stages = Stages(stages, self.method, self.schedule.steps, self.seed, self.processes.device)
+        self.stages.at(0)
 
     @property
     def is_recorded(self) -> bool:
+        """Whether the last step has been evaluated."""
         return bool(self.records) and self.records[-1]["step"] == self.step
 
     @property
     def is_pruned(self) -> bool:
         return bool(self.records and self.records[-1].get("pruned"))
 
-    @contextmanager
-    def back_at(self, selected: Record) -> Iterator[Outputs]:
-        """The method has that record's weights meanwhile. Additions to it and its predictions are kept."""
-        if selected["step"] == self.step:
-            yield self.outputs
-            return
-        self.team.gather(None)  # The leader has written it by now.
-        model, latest = load_checkpoint(self.folder.selected_checkpoint), deepcopy(self.method.state_dict())
-        self.method.load_state_dict(model["model"])
-        model |= (outputs := _outputs_in(model))
-        try:
-            yield outputs
-        finally:
-            self.method.load_state_dict(latest)
-        if self.team.leads:
-            save_checkpoint(self.folder.selected_checkpoint, model | {"record": selected})
-            save_checkpoint(self.folder.predictions, predictions_of(model))
-
-    def save(self) -> None:
-        """The last checkpoint is the one commit point. The other files follow from it."""
-        training = {
-            **self.method.training_state(),
-            "schedule": asdict(self.schedule),
-            "stage_ends": self.stages.ends,
-            "random_states": self.team.gather(random_state(self.team.device)),
-            "tally": asdict(self.tally),
-            "records": self.records,
-        }
-        if self.team.leads:
-            save_checkpoint(self.folder.last_checkpoint, {**self._model(), **training})
-            self._write_what_follows()
-
-    def resume(self) -> None:
-        if not self.folder.last_checkpoint.exists():
-            return
-        saved = load_checkpoint(self.folder.last_checkpoint)
-        self.stages.replay(saved.get("stage_ends", []))
-        load_weights(self.method, saved["model"], self.folder.last_checkpoint)
-        self.method.load_training_state(saved)
-        self.step, self.tally = saved["step"], Tally(**saved["tally"])
-        self.records, self.outputs = saved["records"], _outputs_in(saved)
-        restore_random_state(saved["random_states"][self.team.rank], self.team.device)
-        if self.team.leads:
-            self._write_what_follows()  # The process may have died just after the commit.
-            try:
-                if self.records:
-                    repair(self.folder)
-            except UserError as error:  # A later step may yet be selected, and the scores stand anyway.
-                log.warning("%s Training goes on.", error)
-
-    def _model(self) -> dict[str, Any]:
+    def model_state(self) -> dict[str, Any]:
+        """The model as it is now, with its latest predictions."""
         return {
             "step": self.step,
-            "args": self.plan.job.args,
-            "hparams": self.plan.hparams,
             "task": asdict(self.method.task),
             "model": self.method.state_dict(),
             "group_weights": self.method.current_group_weights,
+            "decision": asdict(self.decision),
             **self.outputs,
             "answers": self._answers,
-            **({"is_hard": self.is_hard} if self.is_hard else {}),
         }
+
+    def training_state(self) -> dict[str, Any]:
+        """What resuming needs beside ``model_state``. All processes must call it."""
+        return {
+            **self.method.training_state(),
+            "schedule": asdict(self.schedule),
+            "stage_ends": self.stages.ends,
+            "random_states": self.processes.gather(random_state(self.processes.device)),
+            "tally": asdict(self.tally),
+            "records": self.records,
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Go back to where ``model_state`` and ``training_state`` were taken."""
+        self.stages.replay(saved["stage_ends"])
+        self.method.load_state_dict(saved["model"])
+        self.method.load_training_state(saved)
+        self.step = saved["step"]
+        self.tally = Tally(**saved["tally"])
+        self.records = saved["records"]
+        self.outputs = {kind: saved[kind] for kind in OUTPUTS}
+        self.decision = Decision(**saved["decision"])
+        restore_random_state(saved["random_states"][self.processes.rank], self.processes.device)
 
     @cached_property
     def _answers(self) -> dict[str, dict[str, Tensor]]:
-        """Of the splits whose scores are reported, so that a report can resample their examples."""
-        held_out = {f"env{i}_in" for i in self.plan.job.test_envs or ()}
+        """The truth on the test splits, so that a report can resample their examples."""
+        in_units = self.data.task.target.in_units
         return {
-            name: {"rows": torch.tensor(split.rows), "targets": split.targets, "groups": split.groups}
-            for name, split in self.data.evaluation.items()
-            if name in held_out or name.partition("_")[0] == "test"
+            name: {
+                "rows": torch.tensor(split.rows),
+                "targets": in_units(split.targets),
+                "groups": torch.tensor(
+                    headline_groups(self.data.task_of_tests or self.data.task, split.groups.numpy()).codes
+                ),
+            }
+            for name, split in self.data.with_role(Role.TEST).items()
         }
-
-    def _write_what_follows(self) -> None:
-        if self.is_recorded:
-            model = {**self._model(), "record": self.records[-1]}
-            if selected_record(self.records) is self.records[-1]:
-                save_checkpoint(self.folder.selected_checkpoint, model)
-                save_checkpoint(self.folder.predictions, predictions_of(model))
-            if self.plan.job.save_model_every_checkpoint:
-                save_checkpoint(self.folder.step_checkpoint(self.step), model)
-        self.folder.write_records(self.records)
-        self.track(self.records)
-
-
-def _outputs_in(saved: dict[str, Any]) -> Outputs:
-    """The first release stored no probabilities."""
-    return {kind: saved.get(kind, {}) for kind in ("predictions", "probabilities")}

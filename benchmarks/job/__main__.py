@@ -10,13 +10,13 @@ from typing import Literal
 
 import tyro
 
-from asgdro_plugin.data.inputs.decoding import images_under
-from asgdro_plugin.launch.resources import slots
-from asgdro_plugin.records.sweep_folder import find_runs
-from asgdro_plugin.reporting.formats import in_markdown
-from asgdro_plugin.reporting.results import build_report
-from asgdro_plugin.reporting.tables import Table
+from asgdro_plugin.data.readers.image_files import images_under
+from asgdro_plugin.reports.formats import in_markdown
+from asgdro_plugin.reports.results import build_report
+from asgdro_plugin.reports.tables import Table
+from asgdro_plugin.runs.sweep_folder import find_runs
 from asgdro_plugin.seeding import job_seed
+from asgdro_plugin.sweeps.slots import slots
 from benchmarks.job.measuring import measured
 from benchmarks.step.contenders import DOMAINBED_DIR
 

@@ -37,20 +37,20 @@ def watch(owner, name, part):
     setattr(owner, name, timed(part, getattr(owner, name)))
 
 
-if "asgdro_plugin.training.loop" in sys.modules:
-    from asgdro_plugin.data.loading import _Batches
-    from asgdro_plugin.methods.classifier import Classifier
+if "asgdro_plugin.runs.runner" in sys.modules:
+    from asgdro_plugin.algorithms.methods.classifier import Classifier
+    from asgdro_plugin.data.batches import _Batches
+    from asgdro_plugin.runs.folder_store import FolderStore
     from asgdro_plugin.training.evaluation import Evaluator
-    from asgdro_plugin.training.state import RunState
 
     watch(_Batches, "__getitem__", "loading")
     watch(Classifier, "update", "steps")
     watch(Evaluator, "__call__", "evaluation")
-    watch(RunState, "save", "saving")
+    watch(FolderStore, "save", "saving")
 elif host := sys.modules.get("domainbed.algorithms"):
     from domainbed.lib import misc
 
-    from asgdro_plugin.methods.classifier import Classifier
+    from asgdro_plugin.algorithms.methods.classifier import Classifier
 
     watch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", "loading")
     watch(host.ERM, "update", "steps")

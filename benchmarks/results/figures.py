@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
-from asgdro_plugin.records.scores import validation_score
-from asgdro_plugin.records.sweep_folder import jobs_not_started
-from asgdro_plugin.reporting.comparison import compare
-from asgdro_plugin.reporting.curvature import POOLS
-from asgdro_plugin.reporting.results import build_report, validation_picks
-from asgdro_plugin.reporting.rows import pooled
-from asgdro_plugin.reporting.runs import grouped, load_runs
+from asgdro_plugin.grouping import grouped
+from asgdro_plugin.reports.comparison import compare
+from asgdro_plugin.reports.curvature import POOLS
+from asgdro_plugin.reports.results import build_report, validation_picks
+from asgdro_plugin.reports.rows import pooled
+from asgdro_plugin.reports.runs import load_runs
+from asgdro_plugin.runs.sweep_manifest import jobs_not_started
+from asgdro_plugin.training.selection import validation_score
 
 FOLDER = Path(__file__).parents[2] / "docs" / "results"
 REFERENCES = ("GroupDRO", "balanced ERM")
@@ -57,7 +58,7 @@ def accuracies(runs):
 
 
 def _row(cells, report):
-    searched = [run.hparams for run in report.searches if run.variant == cells[0].example.variant]
+    searched = [run.config.hparams for run in report.searches if run.variant == cells[0].example.variant]
     varied = sorted({name for each in searched for name in each if each[name] != searched[0].get(name)})
     picks = {cell.test_env or "all": cell.picks for cell in cells if cell.picks}
     return {
@@ -65,7 +66,9 @@ def _row(cells, report):
         "trials": [str(trial) for trial in cells[0].by_trial],
         "test": {cell.test_env or cell.metric: [round(v, 3) for v in cell.values] for cell in cells},
         "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
-        "winner": {env: {name: own[0].run.hparams[name] for name in varied} for env, own in picks.items()},
+        "winner": {
+            env: {name: own[0].run.config.hparams[name] for name in varied} for env, own in picks.items()
+        },
         "over_examples": {},
     }
 

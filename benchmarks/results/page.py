@@ -4,96 +4,78 @@ import re
 from pathlib import Path
 from statistics import fmean
 
-from asgdro_plugin.reporting.curvature import POOLS, mean_and_error
-from asgdro_plugin.reporting.intervals import over_trials
-from asgdro_plugin.reporting.results import standard_error
-from asgdro_plugin.reporting.tables import METRIC_TITLES
+from asgdro_plugin.reports.curvature import POOLS, mean_and_error
+from asgdro_plugin.reports.intervals import over_trials
+from asgdro_plugin.reports.results import standard_error
 from benchmarks.results.figures import HIDDEN, REFERENCES, read, references_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TITLES = METRIC_TITLES | {"acc_wg": "Worst group", "adj_acc_avg": "Weighted average", "Avg": "Mean"}
-TITLES |= {"last": "At the last step", "A": "Art", "C": "Cartoon", "P": "Photo", "S": "Sketch"}
 SUMMARISED = ("ERM", *reversed(REFERENCES), "ASGDRO")
 
 
-def methods(request):
-    """`FILE COLUMN...`: a line for each method. The last column is the one that is compared."""
-    name, *columns = request.split()
-    rows = read(name)
-    shown = [name for name in REFERENCES if name in rows]
-    yield ["Method", *(TITLES.get(column, column) for column in columns), *_difference_titles(shown)]
-    for name, row in sorted(rows.items(), key=lambda item: item[0].endswith(HIDDEN)):
-        title = name + "".join(f" ({mark})" for mark in row["marks"] if mark not in name)
-        yield [title, *(_score(row, c) for c in columns), *_differences(rows, name, shown, columns[-1])]
+def methods(sources):
+    """A line for each row of the files, and a column for each source."""
+    yield ["", *(title for _, _, title in sources)]
+    rows_by_name = {name: row for rows, _, _ in reversed(sources) for name, row in rows.items()}
+    names = dict.fromkeys(name for rows, _, _ in sources for name in rows)
+    for name in sorted(names, key=lambda name: name.endswith(HIDDEN)):
+        marks = [f" ({mark})" for mark in rows_by_name[name].get("marks", ()) if mark not in name]
+        yield [name + "".join(marks), *(_cell(rows.get(name), column) for rows, column, _ in sources)]
 
 
-def scores(request):
-    """Lines of `FILE COLUMN TITLE`: ASGDRO and its nearest rivals on each."""
+def scores(sources):
+    """A line for each source, with ASGDRO and its nearest rivals."""
     yield ["", *SUMMARISED]
-    for rows, column, title in _lines(request):
-        yield [title, *(_score(rows[name], column) if name in rows else "" for name in SUMMARISED)]
+    for rows, column, title in sources:
+        yield [title, *(_cell(rows.get(name), column) for name in SUMMARISED)]
 
 
-def differences(request):
-    """Lines of `FILE COLUMN TITLE`: ASGDRO's score on each, and its lead over those rivals."""
-    yield ["", "ASGDRO", *_difference_titles(REFERENCES)]
-    for rows, column, title in _lines(request):
-        yield [title, _score(rows["ASGDRO"], column), *_differences(rows, "ASGDRO", REFERENCES, column)]
+def differences(sources):
+    """A line for each source, with ASGDRO's lead. A title that ends in ", hidden layer" takes those rows."""
+    lines = [
+        ["", *(title for name in REFERENCES for title in (f"Less {name}, over trials", "over examples"))]
+    ]
+    for rows, column, title in sources:
+        name = "ASGDRO" + HIDDEN if title.endswith(HIDDEN) else "ASGDRO"
+        cells = [title]
+        for reference in references_of(name, rows).values():
+            cells += _intervals(rows[name], rows[reference], column) if reference else ["", ""]
+        lines.append(cells)
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    yield from zip(*columns, strict=True)
 
 
-def validation(request):
-    """`FILE COLUMN...`: a line for each setting that was tried."""
-    name, *columns = request.split()
-    yield ["On validation", *(TITLES[column] for column in columns)]
-    for title, row in read(name).items():
-        yield [title, *(_mean(row[column]) if column in row else "" for column in columns)]
-
-
-def hessian(request):
-    """`FILE`"""
-    ranks = ("Largest", "Second")
-    yield ["Method", *(f"{rank}: {pool}" if pool == POOLS[0] else pool for rank in ranks for pool in POOLS)]
-    for name, row in read(request.strip()).items():
-        by_rank = zip(*(zip(*row[pool], strict=True) for pool in POOLS), strict=True)
-        yield [name, *(mean_and_error(trials) for pools in by_rank for trials in pools)]
-
-
-KINDS = {kind.__name__: kind for kind in (methods, scores, differences, validation, hessian)}
+KINDS = {kind.__name__: kind for kind in (methods, scores, differences)}
 TABLE = re.compile(rf"^(<!-- ({'|'.join(KINDS)}):([^>]+)-->\n)(?:\|.*\n)*", re.MULTILINE)
+
+
+def requests_in(comment):
+    """The file, column and title on each line of a table's comment."""
+    return [line.split(maxsplit=2) for line in comment.strip().splitlines()]
 
 
 def with_tables(page):
     def remade(found):
-        header, *body = KINDS[found[2]](found[3])
-        return found[1] + "".join(
-            f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *body)
-        )
+        sources = [(read(file), column, title) for file, column, title in requests_in(found[3])]
+        header, *body = KINDS[found[2]](sources)
+        return found[1] + _line(header) + "|---" * len(header) + "|\n" + "".join(map(_line, body))
 
     return TABLE.sub(remade, page)
 
 
-def _lines(request):
-    for line in request.strip().splitlines():
-        name, column, title = line.split(maxsplit=2)
-        yield read(name), column, title
+def _line(cells):
+    return f"| {' | '.join(cells)} |\n"
 
 
-def _score(row, column):
-    return _mean(row["test"][column])
-
-
-def _mean(trials):
+def _cell(row, column):
+    """A test score, a validation score or a pool's largest eigenvalue, whichever the row's file keeps."""
+    if row is None:
+        return ""
+    if column in POOLS:
+        return mean_and_error([eigenvalues[0] for eigenvalues in row[column]])
+    trials = row["test"][column] if "test" in row else row[column]
     return f"{fmean(trials):.1f} ± {standard_error(trials):.1f}"
-
-
-def _difference_titles(references):
-    return [title for name in references for title in (f"Less {name}, over trials", "over examples")]
-
-
-def _differences(rows, name, references, column):
-    for reference in map(references_of(name, rows).get, references):
-        yield from ("", "") if reference in (name, None) else _intervals(rows[name], rows[reference], column)
 
 
 def _intervals(own, other, column):
@@ -103,7 +85,7 @@ def _intervals(own, other, column):
     examples = own["over_examples"].get(other["row"], {}).get(column)
     texts = [
         "{:+.1f} [{:+.1f}, {:+.1f}]".format(fmean(gaps), *over_trials(gaps)),
-        "[{:+.1f}, {:+.1f}]".format(*examples) if examples else "none",
+        "[{:+.1f}, {:+.1f}]".format(*examples) if examples else "",
     ]
     # A bound that rounds to 0 keeps its sign, which says whether the interval holds 0.
     return [text.replace("-0.0 [", "+0.0 [").replace("-", "−") for text in texts]

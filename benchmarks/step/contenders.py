@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.methods.allocator import keep_freed_memory
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.models.fast_paths import FastPaths
 from asgdro_plugin.models.networks import batch_norms
+from asgdro_plugin.training.allocator import keep_freed_memory
 from benchmarks.step.workloads import CLASSES, Workload
 
 Minibatches = list[tuple[Tensor, Tensor]]

@@ -9,9 +9,9 @@ from PIL import Image
 
 from asgdro_plugin import load_run
 from asgdro_plugin.analysis import top_eigenvalues
+from asgdro_plugin.analysis.flags import FigureSettings, Places
 from asgdro_plugin.analysis.runs import open_run
 from asgdro_plugin.analysis.saliency import Pictures
-from asgdro_plugin.analysis.settings import FigureSettings, Places
 from asgdro_plugin.cli.main import main
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.grouped import Split

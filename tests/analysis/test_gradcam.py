@@ -8,7 +8,7 @@ from torch import nn
 from asgdro_plugin.analysis import grad_cam
 from asgdro_plugin.analysis.gradcam import default_layer
 from asgdro_plugin.errors import UserError
-from tests.methods.clip.tiny import TEXT, VIT
+from tests.algorithms.clip.tiny import TEXT, VIT
 
 
 def cnn():

@@ -8,7 +8,7 @@ def people(size=240, seed=0):
     label = random.integers(2, size=size)
     return pandas.DataFrame(
         {
-            "signal": (2 * label - 1 + random.normal(0, 0.7, size)).round(3),
+            "signal": (2 * label - 1 + random.normal(0, 0.7, size)).round(6),
             "job": random.choice(["cook", "clerk", None], size),
             "label": np.array(["no", "yes"])[label],
             "site": np.array(["north", "south"])[np.where(random.random(size) < 0.7, label, 1 - label)],

@@ -2,9 +2,11 @@ import numpy as np
 import pandas
 import pytest
 import sklearn
+from joblib import Parallel, delayed
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
 from asgdro_plugin import RobustClassifier, worst_group_accuracy, worst_group_scorer
@@ -87,3 +89,77 @@ def test_groups_may_be_names_or_several_columns():
 def test_mistakes(parameters, groups, message):
     with pytest.raises(ValueError, match=message):
         RobustClassifier(**parameters).fit(*shortcut(100, 0.8)[:2], groups)
+
+
+def test_a_dataframe_is_encoded_as_train_encodes_it():
+    frame = pandas.DataFrame({"member": ["TRUE", "FALSE", None] * 40, "age": [30, None, 50, 41] * 30})
+    y = (frame.member == "TRUE").to_numpy()
+    model = RobustClassifier(**SMALL | {"epochs": 40}).fit(frame, y, groups=y)
+    assert model.schema_.inputs == {"member": "category", "age": "number"}
+    later = pandas.DataFrame({"age": [35.0, np.nan], "member": [True, False]})
+    assert model.predict(later).tolist() == [True, False]
+
+
+def test_a_rare_class_is_found_and_its_risk_is_true():
+    random = np.random.default_rng(0)
+    y = random.random(26_000) < 0.04
+    x, sites = random.normal(1.5 * y)[:, None], random.integers(2, size=6000)
+    model = RobustClassifier(hidden_layers=0, lr=0.03, epochs=3, random_state=0).fit(
+        x[:6000], y[:6000], sites
+    )
+    assert model.groups_ == [(0, False), (0, True), (1, False), (1, True)]
+    assert worst_group_accuracy(y[6000:], model.predict(x[6000:]), groups=y[6000:]) > 0.65
+    assert model.calibrated(x[6000:])[:, 1].mean() == pytest.approx(0.04, abs=0.01)
+
+
+def test_tiny_data_holds_nothing_out():
+    x, y, groups = shortcut(100, 0.8)
+    model = RobustClassifier(**SMALL).fit(x, y, groups)
+    assert np.array_equal(
+        model.predict_proba(x), model.set_params(validation_fraction=0).fit(x, y, groups).predict_proba(x)
+    )
+    with pytest.raises(ValueError, match="held out no rows"):
+        model.calibrated(x)
+
+
+def test_labels_of_unlike_types_are_an_error():
+    with pytest.raises(ValueError, match="Mix of label input types"):
+        worst_group_accuracy([0, 1], ["0", "1"], groups=[0, 0])
+
+
+def test_sparse_inputs_and_pandas_outputs_give_the_dense_answers():
+    jobs = pandas.DataFrame({"job": np.resize(list("abcdefghijkl"), 120)})
+    y, groups, encoded = jobs.job < "g", np.arange(120) % 5, OneHotEncoder().fit_transform(jobs)
+    assert sparse.issparse(encoded)
+    expected = RobustClassifier(**SMALL).fit(encoded.toarray(), y, groups).predict_proba(encoded.toarray())
+    np.testing.assert_allclose(
+        RobustClassifier(**SMALL).fit(encoded, y, groups).predict_proba(encoded), expected, atol=1e-5
+    )
+    with sklearn.config_context(transform_output="pandas"):
+        pipeline = make_pipeline(OneHotEncoder(sparse_output=False), RobustClassifier(**SMALL))
+        pipeline.fit(jobs, y, robustclassifier__groups=groups)
+        np.testing.assert_allclose(pipeline.predict_proba(jobs), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["ASGDRO", "ERM"])
+def test_weights_decide_between_rows_that_disagree(algorithm):
+    x = np.random.default_rng(0).normal(size=(600, 1))
+    is_flipped = np.arange(600) % 2 == 0
+    y = (x[:, 0] > 0) ^ is_flipped
+    for heavy in (is_flipped, ~is_flipped):
+        model = RobustClassifier(algorithm, **SMALL).fit(x, y, y, sample_weight=np.where(heavy, 0.9, 0.05))
+        assert model.score(x[heavy], y[heavy]) > 0.9
+
+
+def test_one_random_state_gives_one_model_under_threads():
+    x, y, groups = shortcut(300, 0.8)
+
+    def answers():
+        return (
+            RobustClassifier(**SMALL | {"epochs": 2, "hidden_width": 512})
+            .fit(x, y, groups)
+            .predict_proba(x)
+            .tobytes()
+        )
+
+    assert len(set(Parallel(8, prefer="threads")(delayed(answers)() for _ in range(16)))) == 1

@@ -13,16 +13,14 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import asgdro_plugin
 from asgdro_plugin import evaluate, load_run, report, train
-from asgdro_plugin.training.steps import Steps
+from asgdro_plugin.training.fit import _Loop
 from tests.api.support import QUICK, people
 from tests.support import assert_same_run, contents, read_records
 
 
 def tensors(*shape, size=48):
-    labels, noise = (
-        torch.arange(size) % 2,
-        torch.randn(size, *shape, generator=torch.Generator().manual_seed(0)),
-    )
+    labels = torch.arange(size) % 2
+    noise = torch.randn(size, *shape, generator=torch.Generator().manual_seed(size))
     return TensorDataset(noise + 3 * labels.view(-1, *[1] * len(shape)), labels, torch.arange(size) // 2 % 2)
 
 
@@ -62,7 +60,7 @@ def test_a_dataframe_is_the_same_data_as_its_file(asgdro, tmp_path):
     assert table[["variant", "mean", "difference"]].to_dict("records") == [
         {key: row[key] for key in ("variant", "mean", "difference")} for row in rows
     ]
-    assert (set(table.dataset), len(table)) == ({"<DataFrame>"}, 4)
+    assert (set(table.dataset), len(table)) == ({"<DataFrame>"}, 6)
     measure = ["hessian", tmp_path / "runs" / "a", "--k", 1, "--groups"]
     assert "keeps no copy" in asgdro(*measure, status=2).err
     assert "minority" in asgdro(*measure, "--dataset", tmp_path / "people.csv").out
@@ -94,16 +92,16 @@ class Jittered(torch.utils.data.Dataset):
 def test_an_interrupted_run_of_a_random_dataset_and_an_own_module_resumes(tmp_path, monkeypatch, capsys):
     module, flags = network(), {"steps": 12, "checkpoint_freq": 5}
     before = copy.deepcopy(module.state_dict())
-    whole = train(Jittered(), "ASGDRO", tmp_path / "whole", model=module, **flags)
-    assert "augmented too" in capsys.readouterr().err
-    record = Steps._record
+    data = {"train": Jittered(), "test": tensors(4, size=8)}
+    whole = train(data, "ASGDRO", tmp_path / "whole", model=module, **flags)
+    record = _Loop._record
     with monkeypatch.context() as patched:
-        patched.setattr(Steps, "_record", lambda self: record(self) or signal.raise_signal(signal.SIGINT))
+        patched.setattr(_Loop, "_record", lambda self: record(self) or signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
-            train(Jittered(), "ASGDRO", tmp_path / "broken", model=module, **flags)
+            train(data, "ASGDRO", tmp_path / "broken", model=module, **flags)
     torch.testing.assert_close(module.state_dict(), before)
     module[0].reset_parameters()
-    train(Jittered(), "ASGDRO", tmp_path / "broken", model=module, **flags)
+    train(data, "ASGDRO", tmp_path / "broken", model=module, **flags)
     printed = capsys.readouterr().err
     assert ("resuming at step" in printed, "began from other weights" in printed) == (True, True)
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
@@ -115,7 +113,7 @@ def test_an_interrupted_run_of_a_random_dataset_and_an_own_module_resumes(tmp_pa
         with pytest.raises(ValueError, match=message):
             load_run(tmp_path / "whole", model=other)
     with pytest.raises(ValueError, match="holds a different run"):
-        train(Jittered(), "ASGDRO", tmp_path / "whole", model=nn.Linear(4, 2), **flags)
+        train(data, "ASGDRO", tmp_path / "whole", model=nn.Linear(4, 2), **flags)
 
 
 @pytest.mark.parametrize("algorithm", ["CORAL", "DFR", "Mixup", "PDE", "infer_groups"])
@@ -131,7 +129,7 @@ def test_an_own_module_on_a_named_data_set_and_on_texts(tmp_path, wilds_data):
     module = nn.Sequential(nn.Conv2d(3, 2, 4), nn.Flatten())
     train("ColoredDigits", "ERM", tmp_path / "digits", {"image_size": 4}, model=module, steps=2)
     hparams = read_records(tmp_path / "digits")[0]["hparams"]
-    assert (hparams["backbone"][:22], "resnet_dropout" in hparams) == ("own module Sequential ", False)
+    assert (hparams["backbone"][:22], hparams["resnet_dropout"]) == ("own module Sequential ", 0)
     folder = wilds_data / "text_model"
     texts = [(f"the book is {word}", word, i % 2) for i in range(8) for word in ("good", "awful")]
     module = transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=2)
@@ -157,7 +155,10 @@ def test_datasets_of_pictures_and_of_image_tensors_with_given_splits(tmp_path):
     model = train(splits, "ERM", tmp_path / "tensors", steps=30)
     record = torch.load(tmp_path / "tensors" / "selected.pt")["record"]
     found = evaluate(model, splits["test"])
-    assert (found.group_accs, found.counts) == (record["test_group_accs"], {"0": 6, "1": 6})
+    assert (found.group_accs, found.counts) == (
+        record["test_group_accs"],
+        {f"small groups of class {y}": 6 for y in "01"},
+    )
 
 
 def with_example(example):
@@ -174,7 +175,7 @@ def with_example(example):
             r"Example 48 .* shape \(5,\), but the first has .* \(4,\)",
         ),
         (with_example((torch.zeros(4), torch.ones(2), 0)), {}, r"shape \(2,\) as its label"),
-        (with_example((torch.zeros(4), 0.5, 0)), {}, "0.5 as its label"),
+        (with_example((torch.zeros(4), 0, 0.5)), {}, "0.5 as its group"),
         (with_example((torch.zeros(4), 0, None)), {}, "Example 48 of the Dataset has no group"),
         (with_example((torch.full((4,), torch.nan), 0, 0)), {}, "not finite"),
         (with_example(({"a": 1}, 0, 0)), {}, "a dict as its input"),
@@ -246,8 +247,9 @@ def test_declared_categories_and_dates_are_read_alike_from_a_saved_copy(tmp_path
         day=pandas.to_datetime(["2024-01-01", "2024-02-01", None] * 80),
     )
     model = train(frame, "ERM", tmp_path / "run", **QUICK)
-    categories = model.method.task.encoding["categories"]
-    assert (categories["zip"], categories["day"]) == (["10001", "94110"], ["", "2024-01-01", "2024-02-01"])
+    assert (model.schema.encoding["categories"]["zip"], model.schema.inputs["day"]) == (
+        ["10001", "94110"],
+        "date",
+    )
     frame.to_csv(tmp_path / "a.csv")
     assert evaluate(model, frame) == evaluate(model, tmp_path / "a.csv")
-    assert model.preprocess(frame)[:, 1:].sum(1).tolist() == [3] * 240

@@ -1,13 +1,48 @@
 import json
+import os
+import re
+from importlib.metadata import packages_distributions
 
 import pytest
 
-from tests.support import contents
+from asgdro_plugin.sweeps.sweep_file import tomllib
+from tests.support import ROOT, contents, python, read_records
 
 
-def test_demo_and_report(asgdro, tmp_path):
-    table = asgdro("demo", "--output_dir", tmp_path).out
-    assert asgdro("report", tmp_path).out == table == asgdro("demo", "--output_dir", tmp_path).out
+@pytest.fixture
+def as_after_make_demo(tmp_path_factory):
+    """Runs the command in processes that cannot import the dependencies which `make demo` leaves out."""
+    needs = set(re.search(r"^DEMO_NEEDS := (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split())
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in dependencies}
+    assert needs <= declared
+    left_out = {name.replace("-", "_") for name in declared - needs}
+    absent = [
+        module
+        for module, owners in packages_distributions().items()
+        if owners[0].lower().replace("-", "_") in left_out
+    ]
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    path = os.pathsep.join([str(folder), str(ROOT)])
+    return lambda *words, **options: python("-m", "asgdro_plugin", *words, PYTHONPATH=path, **options)
+
+
+def test_a_library_that_the_demo_left_out_is_named(as_after_make_demo, tmp_path):
+    flags = ["--dataset", "ColoredDigits", "--hparams", '{"backbone": "resnet18"}', "--output_dir", tmp_path]
+    finished = as_after_make_demo("train", *flags, check=False)
+    assert finished.returncode == 2
+    assert "which is not installed. Run `make install`" in finished.stderr
+
+
+def test_demo_and_report(asgdro, as_after_make_demo, tmp_path):
+    finished = as_after_make_demo("demo", "--output_dir", tmp_path)
+    table = finished.stdout
+    assert "difference from ERM" in table
+    assert "warning" not in finished.stderr
+    assert [read_records(file.parent)[0]["args"]["seed"] for file in tmp_path.glob("*/done")] == [0] * 12
+    assert asgdro("report", tmp_path, "--against", "ERM").out == table
+    assert asgdro("demo", "--output_dir", tmp_path).out == table
     rows = json.loads(asgdro("report", tmp_path, "--format", "json").out)
     assert {(row["selection"], row["test_env"], row["trials"]) for row in rows} == {("validation", None, 3)}
     assert all(f"{row['mean']:.1f} ± {row['stderr']:.1f}" in table for row in rows)

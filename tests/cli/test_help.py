@@ -1,39 +1,41 @@
 import json
+import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import fields
+from inspect import signature
 from pkgutil import resolve_name
-from typing import get_type_hints
 
 import pytest
-import tyro
 
-from asgdro_plugin.cli.guide import GUIDES
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.cli.main import COMMANDS
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.cli.parser import Parser
 from tests.support import OWN_METHOD
 
 
-def flags_by_command(program="asgdro", commands=COMMANDS):
+def parsers(program="asgdro", commands=COMMANDS):
     for name, (place, _) in commands.items():
         if isinstance(command := resolve_name(place), Mapping):
-            yield from flags_by_command(f"{program} {name}", command)
-        elif (options := next(iter(get_type_hints(command).values()))) is not str:
-            yield f"{program} {name}", options
+            yield from parsers(f"{program} {name}", command)
+        elif len(signature(command).parameters) == 1:
+            yield Parser(f"{program} {name}", command)
 
 
-@pytest.mark.parametrize(("program", "options"), flags_by_command(), ids=lambda value: str(value)[7:22])
-def test_help_explains_each_flag_once_and_its_examples_parse(asgdro, program, options):
-    guide, printed = GUIDES[program], asgdro(*program.split()[1:], "--help").out
-    listed = " ".join(guide.groups.values()).lower().split()
-    assert (
-        sorted(listed) == sorted(field.name for field in fields(options)) or "sweep launch" in guide.summary
-    )
+@pytest.mark.parametrize("parser", list(parsers()), ids=lambda parser: parser.prog)
+def test_help_explains_each_flag_once_and_its_examples_parse(asgdro, parser):
+    printed = asgdro(*parser.prog.split()[1:], "--help").out
+    listed = [name.lower() for name in re.findall(r"^  (?:--)?(\w+)", printed, re.MULTILINE)]
+    if "Add any flag of `asgdro sweep launch`" in printed:
+        assert "output_dir" in listed
+        assert "datasets" not in listed
+    else:
+        assert sorted(listed) == sorted(parser.flags)
+    assert signature(parser.group).parameters.keys() <= {*parser.flags, *parser.nested}
     assert [noise for noise in ("None", "STR", "default:") if noise in printed] == []
-    for example in guide.examples:
-        assert example in printed
-        words = shlex.split(example.removeprefix(program).partition(" > ")[0])
-        assert isinstance(tyro.cli(options, args=words, use_underscores=True), options)
+    examples = re.findall(rf"^    {parser.prog}(.*)", printed, re.MULTILINE)
+    assert examples
+    for example in examples:
+        assert isinstance(parser.options_from(shlex.split(example.partition(" > ")[0])), parser.group)
 
 
 def test_the_algorithms_are_listed_with_their_hyperparameters(asgdro, monkeypatch):

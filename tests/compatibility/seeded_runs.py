@@ -13,13 +13,16 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from asgdro_plugin.cli.main import main
-from tests.methods.clip.tiny import write_clip
+from tests.algorithms.clip.tiny import write_clip
 
 WITH_BACKBONE = ["ERM", "ASAM", "GroupDRO", "ASGDRO", "LISA"]
 WITH_CLIP = ["CLIP", "DPLCLIP", "DPLCLIP_GroupDRO", "DPLCLIP_ASGDRO"]
 # One of each kind of data set, and both the defaults and a random draw.
 DATA = {"ColoredDigits": ["--hparams_seed", "0"], "DebugDigits": ["--hparams_seed", "2", "--test_envs", "1"]}
-CASES = [f"{algorithm} on {dataset}" for algorithm in WITH_BACKBONE + WITH_CLIP for dataset in DATA]
+BASELINES = ["IRM", "IB_IRM", "VREx", "CORAL", "Mixup", "Fish", "PDE", "DFR"]
+INFERRING = "GroupDRO with inferred groups"
+CASES = [f"{name} on {dataset}" for name in WITH_BACKBONE + WITH_CLIP + BASELINES for dataset in DATA]
+CASES.append(f"{INFERRING} on ColoredDigits")
 
 
 def write_fixed_clip(folder):
@@ -36,6 +39,8 @@ def write_fixed_clip(folder):
 def records_of(case, folder, clip):
     algorithm, dataset = case.split(" on ")
     hparams = {"batch_size": 8, **({"clip_backbone": clip} if algorithm in WITH_CLIP else {})}
+    if algorithm == INFERRING:
+        algorithm, hparams = "GroupDRO", hparams | {"infer_groups": True, "xrm_steps": 40, "xrm_check": False}
     flags = ["--dataset", dataset, "--algorithm", algorithm, *DATA[dataset], "--hparams", json.dumps(hparams)]
     flags += ["--steps", "5", "--checkpoint_freq", "4", "--seed", "3", "--trial_seed", "1", "--device", "cpu"]
     assert main(["train", *flags, "--output_dir", str(folder)]) == 0

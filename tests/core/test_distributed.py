@@ -13,9 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from asgdro_plugin import ASGDRO, plugins
 from asgdro_plugin.data.grouped import Task
+from tests.algorithms.test_speed import WithNetwork
 from tests.core.toy import cross_entropy_of, small_network
 from tests.forking import Fork
-from tests.methods.test_speed import WithNetwork
 from tests.support import ROOT
 
 ROUTES = [{}, {"rho": 0}, {"perturbation": "per_group"}, {"micro_batch": 2, "max_grad_norm": 0.1}]
@@ -115,5 +115,5 @@ if __name__ == "__main__":
             print("passed", check.__name__, route, flush=True)
     ranks_agree_on_the_weight_average(this_rank)
     print("passed", flush=True)
-    dist.barrier()  # As in training/team.py
+    dist.barrier()  # As in training/processes.py
     dist.destroy_process_group()

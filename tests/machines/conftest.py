@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.data.wilds.layouts import write_text_model
+from tests.datasets.wilds.layouts import write_text_model
 
 
 @pytest.fixture(scope="session")

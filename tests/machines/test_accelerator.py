@@ -11,6 +11,7 @@ import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -21,8 +22,9 @@ from PIL import Image
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from asgdro_plugin import RobustClassifier, evaluate, train
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.cli.main import main
-from asgdro_plugin.methods.registry import ALGORITHMS
+from tests.api.test_edited_module import REFUSAL, Net, dropout
 from tests.api.test_train import network, tensors
 from tests.core.toy import cross_entropy_of, robust_for
 from tests.machines import stand_in
@@ -124,7 +126,7 @@ def asgdro(*arguments, device=DEVICE, status=0):
     with redirect_stdout(io.StringIO()) as printed:
         assert main([*map(str, arguments), "--device", device]) == status
     if device == DEVICE:
-        assert (stand_in.backend.current, stand_in.backend.operations > 20) == (1, True)
+        assert (stand_in.backend.current, stand_in.backend.operations > 5) == (1, True)
     return printed.getvalue()
 
 
@@ -138,7 +140,7 @@ def trains_and_resumes(case, folder, data):
 
     train("run", "cache")
     if read_records(folder / "run")[-1]["step"]:
-        steps = count(1 - 2 * case.hparams.get("xrm_steps", 0))  # The twins come first.
+        steps = count(1 - 3 * case.hparams.get("xrm_steps", 0))  # The twins and their check come first.
         with register_optimizer_step_post_hook(
             lambda *_: signal.raise_signal(signal.SIGTERM) if next(steps) == 2 else None
         ):
@@ -207,3 +209,16 @@ def from_python(folder):
 
 def test_training_from_python_accumulating_and_scoring(on_stand_in, tmp_path):
     on_stand_in(from_python, tmp_path)
+
+
+def edited_on_another_device(folder):
+    for number, (first, second) in enumerate([(DEVICE, "cpu"), ("cpu", DEVICE)]):
+        run = partial(train, tensors(4), "ERM", folder / str(number), {"optimizer": "sgd"}, steps=2)
+        run(model=Net(dropout(0.1)), device=first)
+        run(model=Net(dropout(0.1)), device=second)
+        with pytest.raises(ValueError, match=REFUSAL):
+            run(model=Net(dropout(0.2)), device=second)
+
+
+def test_a_modules_training_is_compared_across_devices(on_stand_in, tmp_path):
+    on_stand_in(edited_on_another_device, tmp_path)

@@ -12,16 +12,15 @@ import transformers
 from torch import nn
 from torch._dynamo import exc
 
-from asgdro_plugin import hub
+from asgdro_plugin.algorithms.methods.precision import in_precision
 from asgdro_plugin.analysis import grad_cam, top_eigenvalues
 from asgdro_plugin.data.inputs import texts
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.precision import in_precision
-from asgdro_plugin.models import backbones, fast_paths, text
-from asgdro_plugin.models.clip import loading
+from asgdro_plugin.models import backbones, fast_paths, hub, text
+from asgdro_plugin.models.clip import weights
 from asgdro_plugin.models.networks import frozen_for_images
-from asgdro_plugin.models.settings import ClipModel, Network
-from tests.methods.test_speed import TASK, build, train
+from asgdro_plugin.models.options import ClipModel, Network
+from tests.algorithms.test_speed import TASK, build, train
 
 
 def test_transformers_asks_for_no_kernels(text_model, monkeypatch):
@@ -52,7 +51,7 @@ LOADERS = {
     "frozen text": lambda name: text.text_classifier((), 2, Network(backbone=name, trainable_blocks=0)),
     "tokenizer": lambda name: texts.Texts(backbone=name).tokenizer,
     "images": lambda name: backbones.image_backbone(name, (3, 8, 8), pretrained=True),
-    "clip": lambda name: loading.load_open_clip(ClipModel(clip_backbone=name)),
+    "clip": lambda name: weights.load_open_clip(ClipModel(clip_backbone=name)),
 }
 
 
@@ -63,7 +62,7 @@ def windows(monkeypatch):
     def refuse(name, *_, **__):
         raise LookupError(f"asked for {name.removeprefix('hf-hub:')}")
 
-    for module in (hub, texts, text, backbones, loading):
+    for module in (hub, texts, text, backbones, weights):
         monkeypatch.setattr(module, "Path", OnWindows, raising=False)
     for kind in ("AutoModel", "AutoModelForSequenceClassification", "AutoTokenizer"):
         monkeypatch.setattr(getattr(transformers, kind), "from_pretrained", refuse)

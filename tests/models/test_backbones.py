@@ -7,7 +7,7 @@ from timm.models._hub import save_for_hf
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.networks import image_featurizer
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.options import Network
 from tests.support import python
 
 

@@ -5,10 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 from asgdro_plugin import evaluate, train
-from asgdro_plugin.serving.scores import exact_intervals
 from tests.api.support import QUICK, people
 from tests.support import FIXTURES, write_domains, write_image
 
@@ -35,7 +33,17 @@ def test_it_agrees_with_predict_on_new_groups_and_any_columns(asgdro, scored, ru
     new = people(90, seed=1).assign(site=["north", "=east", "south"] * 30, month=[1, 2] * 45)
     found = scored(new)
     rows = list(csv.DictReader(io.StringIO(asgdro("predict", run, tmp_path / "new.csv").out)))
-    assert list(rows[0]) == ["row", "prediction", "p_no", "p_yes", "line", "label", "site"]
+    assert list(rows[0]) == [
+        "row",
+        "prediction",
+        "p_no",
+        "p_yes",
+        "line",
+        "label",
+        "site",
+        "calibrated_no",
+        "calibrated_yes",
+    ]
     assert [row["site"] for row in rows[:2]] == ["north", "'=east"]
     hits = new.assign(hit=[row["prediction"] == row["label"] for row in rows])
     by_group = hits.groupby("label = " + new.label + ", site = " + new.site).hit
@@ -54,7 +62,7 @@ def test_it_agrees_with_predict_on_new_groups_and_any_columns(asgdro, scored, ru
 def test_the_runs_own_test_split_gives_its_recorded_scores_and_probabilities(asgdro, run):
     saved, old = torch.load(run / "selected.pt"), run.parent / "old.csv"
     assert evaluate(run, old, split="test").group_accs == saved["record"]["test_group_accs"]
-    assert "inflate" in asgdro("evaluate", run, old).err
+    assert "inflate" in asgdro("evaluate", run, old, "--include_training_rows").err
     stored, rows = (
         torch.load(run / "predictions.pt"),
         list(csv.DictReader(io.StringIO(asgdro("predict", run, old).out))),
@@ -113,9 +121,7 @@ def test_folders_arrays_and_named_data(asgdro, tmp_path):
     np.savez(tmp_path / "a.npz", **arrays, camera=np.arange(40) % 4)
     model = train(tmp_path / "a.npz", "ERM", tmp_path / "arrays", steps=30)
     assert evaluate(model, tmp_path / "a.npz", groupby="camera").counts == dict.fromkeys("0123", 10)
-    assert (
-        asgdro("predict", tmp_path / "arrays", tmp_path / "a.npz").out.splitlines()[-1].endswith(',"1","1"')
-    )
+    assert asgdro("predict", tmp_path / "arrays", tmp_path / "a.npz").out.splitlines()[-1].count(',"1","1",')
     np.savez(tmp_path / "b.npz", features=arrays["features"], label=[0])
     assert "No label or group is kept" in asgdro("predict", tmp_path / "arrays", tmp_path / "b.npz").err
 
@@ -132,12 +138,6 @@ def test_a_model_of_format_1_is_scored(tmp_path):
     )  # One picture, under both labels
 
 
-def test_intervals_are_scipys_exact_ones():
-    cases = [(0, 1), (1, 1), (3, 10), (640, 642)]
-    expected = [tuple(stats.binomtest(*case).proportion_ci()) for case in cases]
-    np.testing.assert_allclose(exact_intervals(*map(list, zip(*cases, strict=True))), expected, atol=1e-9)
-
-
 def test_the_runs_layout_and_its_splits_hold_for_a_folder_and_for_a_dataframe(tmp_path, capsys):
     for i in range(40):
         write_image(tmp_path / "data" / str(i % 2) / str(i // 20) / f"{i}.png", [50, 200][i % 2], size=8)
@@ -152,4 +152,4 @@ def test_the_runs_layout_and_its_splits_hold_for_a_folder_and_for_a_dataframe(tm
     for seed, is_warned in [(0, True), (1, False)]:
         capsys.readouterr()
         evaluate(model, people(seed=seed))
-        assert ("inflate" in capsys.readouterr().err) == is_warned
+        assert ("trained on" in capsys.readouterr().err) == is_warned

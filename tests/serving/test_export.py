@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 from asgdro_plugin import export, load_run, train
 from tests.api.support import QUICK, people
+from tests.serving.server import serve
 from tests.support import FIXTURES, ROOT, contents, write_pictures
 
 pytest.importorskip("torch", "2.9")
@@ -22,8 +23,8 @@ def served(file, inputs):
     return onnxruntime.InferenceSession(file).run(None, inputs)
 
 
-def assert_serves(model, examples, file, inputs):
-    logits, probabilities = served(file, inputs)
+def assert_serves(model, examples, file, outputs):
+    logits, probabilities = outputs
     expected = model(model.preprocess(examples)).detach()
     np.testing.assert_allclose(logits, expected, atol=2e-4)
     np.testing.assert_allclose(probabilities, expected.softmax(1), atol=2e-4)
@@ -45,25 +46,31 @@ def test_vectors(asgdro, tmp_path):
         str(tmp_path / "m.json"),
     ]
 
-    def column(feature):
-        cells = frame[feature["column"]]
-        if "equals" in feature:
-            return cells.fillna("") == feature["equals"]
-        return (
-            cells.isna()
-            if "is_gap" in feature
-            else (cells.fillna(feature["fill"]) - feature["mean"]) / feature["scale"]
-        )
-
-    assert_serves(
-        model, frame, file, {"inputs": np.stack([*map(column, recipe_of(file)["features"])], 1).astype("f")}
-    )
+    assert_serves(model, frame, file, serve(file, frame.to_dict("records")))
     assert str(ROOT).encode() not in file.read_bytes()
     file.unlink()
     before = contents(tmp_path)
     assert "m.json exists" in asgdro("export", tmp_path / "run", "--output", file, status=2).err
     assert "ends in .onnx" in asgdro("export", tmp_path / "run", "--output", tmp_path / "m.pt", status=2).err
     assert contents(tmp_path) == before
+
+
+def test_an_array_with_gaps_is_served_as_it_is(tmp_path):
+    features = np.random.default_rng(0).normal(50, 9, size=(60, 3)).astype("f")
+    features[::7, 1] = np.nan
+    np.savez(tmp_path / "a.npz", features=features, label=np.arange(60) % 2, group=np.arange(60) // 30)
+    model, file = train(tmp_path / "a.npz", "ERM", tmp_path / "run", steps=3), tmp_path / "m.onnx"
+    export(model, file)
+    assert_serves(model, features, file, served(file, {"inputs": features}))
+
+
+def test_columns_may_have_the_names_of_the_graphs_own_values(tmp_path):
+    frame = (
+        people().rename(columns={"signal": "logits", "job": "inputs"}).assign(linear=people(seed=1).signal)
+    )
+    model, file = train(frame, "ERM", tmp_path / "run", **QUICK), tmp_path / "m.onnx"
+    export(model, file)
+    assert_serves(model, frame, file, serve(file, frame.to_dict("records")))
 
 
 @pytest.mark.parametrize("case", ["frozen", "clip", "format 1"])
@@ -89,7 +96,7 @@ def test_images(tmp_path, tiny_clip, case):
         return picture.transpose(2, 0, 1).astype("f")
 
     pictures = [Image.open(tmp_path / "img" / f"{i}.png") for i in range(3)]
-    assert_serves(model, pictures, file, {"inputs": np.stack([*map(pixels, pictures)])})
+    assert_serves(model, pictures, file, served(file, {"inputs": np.stack([*map(pixels, pictures)])}))
 
 
 @pytest.mark.parametrize("blocks", [0, None])
@@ -104,9 +111,8 @@ def test_texts(tmp_path, wilds_data, blocks):
     encoded = Tokenizer.from_file(str(tmp_path / recipe_of(file)["tokenizer_file"])).encode_batch(texts)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     names = json.loads(file.with_suffix(".json").read_text())["inputs"]
-    assert_serves(
-        model, texts, file, {name: np.array([getattr(e, fields[name]) for e in encoded]) for name in names}
-    )
+    inputs = {name: np.array([getattr(each, fields[name]) for each in encoded]) for name in names}
+    assert_serves(model, texts, file, served(file, inputs))
 
 
 class Moody(torch.nn.Linear):
@@ -117,7 +123,9 @@ class Moody(torch.nn.Linear):
 def test_an_own_module(tmp_path):
     model = train(people(), "ERM", tmp_path / "run", model=torch.nn.Linear(4, 2), **QUICK)
     export(model, tmp_path / "m.onnx")
-    assert_serves(model, people(), tmp_path / "m.onnx", {"inputs": model.preprocess(people()).numpy()})
+    assert_serves(
+        model, people(), tmp_path / "m.onnx", serve(tmp_path / "m.onnx", people().to_dict("records"))
+    )
 
 
 def test_a_model_that_exports_wrongly_or_a_missing_extra_writes_nothing(tmp_path, monkeypatch):

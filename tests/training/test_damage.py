@@ -5,7 +5,7 @@ import torch
 
 from asgdro_plugin import load_run
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.records.host_models import load_host_model
+from asgdro_plugin.runs.domainbed.models import load_host_model
 
 
 def zeroed(file):

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from asgdro_plugin import load_run
+from asgdro_plugin.config.flags import Job
 from asgdro_plugin.models.frozen import PartlyFrozen
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
-from tests.data.wilds.layouts import NOUNS
+from asgdro_plugin.runs.plan import plan
+from tests.datasets.wilds.layouts import NOUNS
 from tests.support import assert_same_run, forked, read_records, start, wait_until, write_image
 
 SMALL = {"backbone": "small_cnn", "image_size": 8, "batch_size": 8, "lr": 0.01}
@@ -121,7 +121,6 @@ def test_prediction_and_analysis(asgdro, images, tmp_path, blocks):
         ("images", {"backbone": "facebook/dinov2-small"}, {"trainable_blocks": None, "lr": 1e-5}),
         ("images", {"backbone": "resnet18.a1_in1k"}, {"data_augmentation": True, "lr": 2e-3}),
         ("images", {"pretrained": False}, {"backbone": "resnet18.a1_in1k", "trainable_blocks": None}),
-        ("images", {"defaults_version": 1}, {"backbone": "resnet18.a1_in1k", "trainable_blocks": None}),
         ("texts", {}, {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "trainable_blocks": 0}),
         ("texts", {"backbone": "bert-base-uncased"}, {"trainable_blocks": None, "lr": 3e-5}),
     ],

@@ -9,10 +9,11 @@ import shutil
 import pandas as pd
 import pytest
 
-from asgdro_plugin.records import digests
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
-from asgdro_plugin.training.state import RunState
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.config.run_key import RunKey
+from asgdro_plugin.features import digests
+from asgdro_plugin.runs.folder_store import FolderStore
+from asgdro_plugin.runs.plan import plan
 from tests.support import contents, read_records, write_domains, write_image, write_pictures
 
 SMALL = {"backbone": "small_cnn", "image_size": 2, "batch_size": 4}
@@ -153,14 +154,14 @@ def stopped(train, monkeypatch):
     """Trains until the first checkpoint is on disk."""
 
     def call(folder, **flags):
-        save = RunState.save
+        save = FolderStore.save
 
-        def save_and_die(state):
-            save(state)
+        def save_and_die(store, state):
+            save(store, state)
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patched:
-            patched.setattr(RunState, "save", save_and_die)
+            patched.setattr(FolderStore, "save", save_and_die)
             train(folder, status=130, **flags)
 
     return call
@@ -201,8 +202,8 @@ def test_local_weights_count_by_content(tmp_path):
         (tmp_path / name).mkdir(exist_ok=True)
         (tmp_path / name / "model.safetensors").write_bytes(content)
         hparams = json.dumps({"backbone": str(tmp_path / name)})
-        found = plan(Job(dataset="ColoredDigits", output_dir="none", hparams=hparams)).identity
-        return found.stored(), found.digest(), found.setting
+        found = plan(Job(dataset="ColoredDigits", output_dir="none", hparams=hparams)).config
+        return found.identity(), RunKey.of(found)
 
     assert identity("a", b"1") == identity("b", b"1")
     assert all(x != y for x, y in zip(identity("a", b"1"), identity("a", b"2"), strict=True))
@@ -236,7 +237,9 @@ def test_a_sweep_goes_on_after_a_move_and_starts_afresh_after_a_change(asgdro, l
     table = moved(table, 0)["dataset"].rename(tmp_path / "elsewhere" / "u.csv")
     printed = launch(table, 2, "--dry_run")
     assert printed.err.startswith("2 jobs: 1 done, 1 not started")
-    assert printed.out == planned.splitlines(keepends=True)[1].replace("data/t.csv", "elsewhere/u.csv")
+    assert printed.out == planned.splitlines(keepends=True)[1].replace(
+        "data/t.csv", "elsewhere/u.csv"
+    ).replace("sweep/t_", "sweep/u_")
     edited(table, 5, "label", "01")
     printed = launch(table, 2)
     assert ("The data has changed: 1 run(s)" in printed.err, "2 not started" in printed.err) == (True, True)

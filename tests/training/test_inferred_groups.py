@@ -6,8 +6,11 @@ import pandas as pd
 import pytest
 import torch
 
-from asgdro_plugin.training.state import RunState
+from asgdro_plugin.runs.folder_store import FolderStore
 from tests.support import assert_same_run, read_records, write_pictures
+
+UNCHECKED = {"xrm_check": False, "smoothed_selection": False, "class_offsets": False}
+"""For runs too short to show a shortcut, and so that a record names the groups that selected it."""
 
 
 def shortcut_table():
@@ -53,10 +56,7 @@ def test_with_no_group_label_it_finds_the_minority_and_beats_erm(asgdro, train, 
     train(frame, "erm", "--algorithm", "ERM", infer_groups=False)
     record, erm = (selected(tmp_path / name)["record"] for name in ("inferred", "erm"))
     assert record["test_worst_group_acc"] > max(0.85, erm["test_worst_group_acc"] + 0.1)
-    assert (record["selection_keys"], "val_worst_group_acc" in record) == (
-        ["val_worst_inferred_group_acc"],
-        False,
-    )
+    assert ("val_worst_inferred_group_acc" in record, "val_worst_group_acc" in record) == (True, False)
     found = pd.read_csv(tmp_path / "inferred" / "groups.csv")
     is_minority = frame.group.isin([1, 2])[found.example - 1].to_numpy()
     assert (set(found.split), (found.group.str.endswith("hard") == is_minority).mean() > 0.98) == (
@@ -70,20 +70,22 @@ def test_true_training_groups_are_never_read_and_true_validation_groups_select(t
     frame = shortcut_table()
     scrambled = frame.assign(group=frame.group.where(frame.split != "train", frame.index % 7))
     for name, each in {"true": frame, "scrambled": scrambled, "none": only_on(frame, "val")}.items():
-        train(each, name, "--steps", 20)
+        train(each, name, "--steps", 20, **UNCHECKED)
         torch.testing.assert_close(
             selected(tmp_path / name)["model"], selected(tmp_path / "true")["model"], atol=0, rtol=0
         )
         assert selected(tmp_path / name)["record"]["selection_keys"] == ["val_worst_group_acc"]
-    train(frame, "blind", "--steps", 20, infer_validation_groups=True)
-    train(frame, "dfr", "--steps", 20, "--algorithm", "DFR")
+    train(frame, "blind", "--steps", 20, infer_validation_groups=True, **UNCHECKED)
+    train(frame, "dfr", "--steps", 20, "--algorithm", "DFR", **UNCHECKED)
     for name in ("blind", "dfr"):
         assert selected(tmp_path / name)["record"]["selection_keys"] == ["val_worst_inferred_group_acc"]
 
 
 def test_a_search_does_not_change_the_groups(train, tmp_path):
-    train(shortcut_table(), "a", "--steps", 20)
-    train(shortcut_table(), "b", "--steps", 20, "--hparams_seed", 3, "--algorithm", "VREx", lr=0.5)
+    train(shortcut_table(), "a", "--steps", 20, **UNCHECKED)
+    train(
+        shortcut_table(), "b", "--steps", 20, "--hparams_seed", 3, "--algorithm", "VREx", lr=0.5, **UNCHECKED
+    )
     assert (tmp_path / "a" / "groups.csv").read_text() == (tmp_path / "b" / "groups.csv").read_text()
 
 
@@ -95,6 +97,7 @@ def test_a_table_without_groups_is_offered_it_and_is_labelled_in_reports(asgdro,
     assert [(row["variant"], row["metric"]) for row in rows] == [
         ("ASGDRO (inferred groups)", "acc"),
         ("ASGDRO (inferred groups)", "worst_inferred_group_acc"),
+        ("ASGDRO (inferred groups)", "worst_class_acc"),
     ]
     assert rows[1]["worst_group_size"] > 0
     flags = ["--feature_columns", "*", "--hparams", '{"infer_groups": true}']
@@ -114,15 +117,15 @@ def test_it_resumes_on_the_groups_that_it_found(asgdro, train, tmp_path, monkeyp
             "train", "--dataset", "ColoredDigits", *flags, "--output_dir", tmp_path / folder, status=status
         )
 
-    def save_and_die(state, save=RunState.save):
-        save(state)
+    def save_and_die(store, state, save=FolderStore.save):
+        save(store, state)
         raise KeyboardInterrupt
 
     command("whole")
     with monkeypatch.context() as patched:
-        patched.setattr(RunState, "save", save_and_die)
+        patched.setattr(FolderStore, "save", save_and_die)
         command("run", status=130)
-    monkeypatch.delattr("asgdro_plugin.training.inference.Twins")
+    monkeypatch.delattr("asgdro_plugin.runs.inferred_groups.Twins")
     command("run")
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 

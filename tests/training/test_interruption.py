@@ -8,9 +8,8 @@ import signal
 import pytest
 import torch
 
-from asgdro_plugin import progress
-from asgdro_plugin.records import files
-from asgdro_plugin.training import steps
+from asgdro_plugin import files, progress
+from asgdro_plugin.training import fit
 from tests.support import assert_same_run, forked, group_is_gone, read_records, start, wait_until
 
 
@@ -83,10 +82,10 @@ def test_a_signal_during_an_evaluation(asgdro, tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     printed = asgdro(*QUICK, tmp_path / "whole").err
     assert printed.index("Evaluating: 64/797") < printed.index("Step 0")
-    evaluate = steps.Evaluator.__call__
+    evaluate = fit.Evaluator.__call__
     with monkeypatch.context() as patch:
         patch.setattr(
-            steps.Evaluator, "__call__", lambda *a: signal.raise_signal(signal.SIGTERM) or evaluate(*a)
+            fit.Evaluator, "__call__", lambda *a: signal.raise_signal(signal.SIGTERM) or evaluate(*a)
         )
         asgdro(*QUICK, tmp_path / "broken", status=143)
     assert read_records(tmp_path / "broken") == []
@@ -103,7 +102,7 @@ def test_a_full_disk_between_evaluations(asgdro, tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr(fit, "SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(files.os, "fsync", fill_up)
         assert "No space left on device. What was saved" in asgdro(*QUICK, tmp_path / "broken", status=2).err
     assert "resuming at step 3" in asgdro(*QUICK, tmp_path / "broken").err

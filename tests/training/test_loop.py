@@ -4,16 +4,17 @@ import shutil
 import pytest
 import torch
 
+from asgdro_plugin import files
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+from asgdro_plugin.config.flags import Job
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.registry import ALGORITHMS
-from asgdro_plugin.records import files
-from asgdro_plugin.records.run_folder import RunFolder
+from asgdro_plugin.runs.folder import RunFolder
+from asgdro_plugin.runs.manifest import read_manifest
+from asgdro_plugin.runs.plan import plan
+from asgdro_plugin.runs.runner import train
 from asgdro_plugin.training.evaluation import Evaluator
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.loop import train
-from asgdro_plugin.training.plan import plan
-from asgdro_plugin.training.team import Team
+from asgdro_plugin.training.processes import Processes
 from tests.support import FIXTURES, assert_same_run, load_data, read_records, write_image
 
 
@@ -39,7 +40,7 @@ def test_the_selected_checkpoint_gives_its_record(tmp_path):
     saved = torch.load(tmp_path / "selected.pt", weights_only=True)
     method = ALGORITHMS.find(saved["args"]["algorithm"]).of(saved["hparams"]).build(Task(**saved["task"]))
     method.load_state_dict(saved["model"], strict=True)
-    metrics, _ = Evaluator(method, load_data("ColoredDigits"), Team(torch.device("cpu")))(
+    metrics, _ = Evaluator(method, load_data("ColoredDigits"), Processes(torch.device("cpu")))(
         ["val", "test"], seed=0
     )
     assert (saved["step"], method.current_group_weights.tolist()) == (best["step"], best["group_weights"])
@@ -98,12 +99,12 @@ def test_other_data_under_the_same_name_is_a_different_run(tmp_path, tiny_pacs):
     moved = tiny_pacs.rename(tmp_path / "moved")
     assert run(tmp_path / "run", data_dir=moved, **options) == records
     write_image(moved / "PACS" / "photo" / "dog" / "more.png", 0)
-    with pytest.raises(UserError, match="different run: data is"):
+    with pytest.raises(UserError, match="different run: its inputs, labels or splits have changed"):
         run(tmp_path / "run", data_dir=moved, **options)
 
 
 def test_two_processes_never_share_a_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("asgdro_plugin.training.loop.SECONDS_TO_WAIT_FOR_LOCK", 0)
+    monkeypatch.setattr("asgdro_plugin.runs.runner.SECONDS_TO_WAIT_FOR_LOCK", 0)
     run(tmp_path, steps=1)
     (tmp_path / "done").unlink()
     folder = RunFolder(tmp_path)
@@ -148,7 +149,7 @@ def test_a_corrected_run_takes_over_a_folder_without_results(tmp_path):
     with pytest.raises(UserError, match="Raise batch_size"):
         run(tmp_path, {**hparams, "batch_size": 1}, steps=1)
     run(tmp_path, steps=1)
-    assert RunFolder(tmp_path).identity()["hparams.backbone"] == "small_cnn"
+    assert read_manifest(RunFolder(tmp_path)).config.hparams["backbone"] == "small_cnn"
 
 
 def test_results_that_cannot_be_resumed_are_not_replaced(tmp_path):

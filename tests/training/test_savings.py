@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
-from asgdro_plugin.data.inputs.decoding import Decoder
+from asgdro_plugin.data.batches import seeded
 from asgdro_plugin.data.inputs.images import Images
-from asgdro_plugin.data.loading import seeded
-from asgdro_plugin.training.state import RunState
-from asgdro_plugin.training.stored import read_run
+from asgdro_plugin.data.readers.image_files import Decoder
+from asgdro_plugin.runs.folder_store import FolderStore
+from asgdro_plugin.runs.stored import read_run
 from tests.support import assert_same_run, read_records, write_image
 
 SMALL = {"backbone": "small_cnn", "image_size": 8, "batch_size": 4}
@@ -29,15 +29,19 @@ def train(asgdro, tmp_path):
 
 @pytest.mark.parametrize("perturbation", ["shared", "momentum"])
 def test_a_late_start_is_groupdro_until_then_and_is_not_scored_before(train, monkeypatch, perturbation):
-    late, weights, save = {"sharpness_start": 0.5, "perturbation": perturbation, "rho": 2}, {}, RunState.save
+    late, weights, save = (
+        {"sharpness_start": 0.5, "perturbation": perturbation, "rho": 2},
+        {},
+        FolderStore.save,
+    )
 
-    def save_and_note(state):
-        save(state)
-        weights[state.plan.job.algorithm, state.step] = state.method.network[1].weight.clone()
-        if state.folder.path.name == "stopped" and state.step in (2, 4):
+    def save_and_note(store, state):
+        save(store, state)
+        weights[store.config.flags.algorithm, state.step] = state.method.network[1].weight.clone()
+        if store.folder.path.name == "stopped" and state.step in (2, 4):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(RunState, "save", save_and_note)
+    monkeypatch.setattr(FolderStore, "save", save_and_note)
     train("plain", "--algorithm", "GroupDRO")
     whole = train("whole", **late)
     assert [torch.equal(weights["GroupDRO", step], weights["ASGDRO", step]) for step in (2, 4)] == [
@@ -57,11 +61,11 @@ def test_a_late_start_is_neither_scored_nor_averaged_until_it_has_acted(train):
 
 
 def test_a_model_from_before_a_late_start_is_read_with_a_warning(train, monkeypatch, capsys):
-    def save_and_die(state, save=RunState.save):
-        save(state)
+    def save_and_die(store, state, save=FolderStore.save):
+        save(store, state)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(RunState, "save", save_and_die)
+    monkeypatch.setattr(FolderStore, "save", save_and_die)
     read_run(train("early", status=130, sharpness_start=0.5), "last")
     assert "from before ASGDRO's last phase" in capsys.readouterr().err
 

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from asgdro_plugin.training import tracking
-from asgdro_plugin.training.steps import Steps
-from asgdro_plugin.training.trackers import TensorBoard, _for_mlflow
+from asgdro_plugin.training.fit import _Loop
+from asgdro_plugin.training.trackers import sending
+from asgdro_plugin.training.trackers.clients import TensorBoard, _for_mlflow
 from tests.support import read_records
 
 COMMAND = ["train", "--dataset", "ColoredDigits", "--steps", 7, "--checkpoint_freq", 2, "--output_dir"]
@@ -60,11 +60,11 @@ def test_each_tracker_has_one_run_across_a_resume(asgdro, tmp_path, monkeypatch)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
-    monkeypatch.setattr(tracking, "SECONDS_TO_STOP", 120)
-    folder, record = tmp_path / "run", Steps._record
+    monkeypatch.setattr(sending, "SECONDS_TO_STOP", 120)
+    folder, record = tmp_path / "run", _Loop._record
     command = [*COMMAND, folder, "--log", "tensorboard", "mlflow", "wandb"]
     with monkeypatch.context() as patched:
-        patched.setattr(Steps, "_record", lambda self: record(self) or signal.raise_signal(signal.SIGINT))
+        patched.setattr(_Loop, "_record", lambda self: record(self) or signal.raise_signal(signal.SIGINT))
         asgdro(*command, status=130)
     assert "warning" not in asgdro(*command).err
     records = read_records(folder)
@@ -87,7 +87,7 @@ def test_a_tracker_that_fails_changes_nothing_and_catches_up_later(asgdro, tmp_p
     asgdro(*COMMAND, tmp_path / "plain")
     command, freed = [*COMMAND, tmp_path / "run", "--log", "tensorboard"], threading.Event()
     with monkeypatch.context() as patched:
-        patched.setattr(tracking, "SECONDS_TO_FINISH", 0.1 if fault == "hangs" else 60)
+        patched.setattr(sending, "SECONDS_TO_FINISH", 0.1 if fault == "hangs" else 60)
         patched.setattr(TensorBoard, "log", lambda *_: (fault == "hangs" and freed.wait()) / 0)
         assert "The run is not affected" in asgdro(*command).err
         freed.set()
@@ -115,7 +115,8 @@ def test_a_sweep_passes_it_on_and_keeps_its_jobs(asgdro, tmp_path):
     plain, logged = (
         asgdro(*command, "--output_dir", tmp_path, *more).out for more in ([], ["--log", "wandb"])
     )
-    assert plain != logged == plain.replace("\n", " --log wandb\n")
+    assert plain != logged
+    assert logged.replace(" --log wandb", "") == plain
 
 
 def test_a_missing_extra_is_named_before_training(asgdro, tmp_path, monkeypatch):

@@ -11,32 +11,41 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.census import Census, some_of
+from asgdro_plugin.config.distributions import Space, fixed, power_of_ten
+from asgdro_plugin.config.fields import Settings, hparam
+from asgdro_plugin.data.copies import FileDigests, Keys, keys_of
+from asgdro_plugin.data.fingerprint import digest
 from asgdro_plugin.data.grouped import Rows, Sources, Task
-from asgdro_plugin.data.inputs.decoding import (
+from asgdro_plugin.data.inputs.head_defaults import on_encoder, rate_near
+from asgdro_plugin.data.inputs.image_cache import ImageCache
+from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.data.inputs.locating import located
+from asgdro_plugin.data.readers.image_files import (
     ANY_SUFFIX,
     BadImage,
     Decoder,
+    Levels,
     images_under,
     is_cut_off,
+    levels_in,
     reading,
 )
-from asgdro_plugin.data.inputs.encoders import on_encoder, rate_near
-from asgdro_plugin.data.inputs.kept import Kept
-from asgdro_plugin.data.inputs.kind import InputKind
-from asgdro_plugin.data.inputs.locating import located
-from asgdro_plugin.errors import UserError
-from asgdro_plugin.hparams import Settings, Space, fixed, option, power_of_ten
+from asgdro_plugin.data.readers.table import Table
+from asgdro_plugin.data.schema import Schema
+from asgdro_plugin.data.summary import DataSummary
+from asgdro_plugin.errors import UserError, some_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Transform = Callable[[Image.Image], "Tensor"]
 DEFAULT_IMAGE_SIZE = 224
+PICTURES_PROBED = 1000
 ENCODER = "facebook/dinov2-small"
 ARRAYS = "none"
 """The preprocessing of maps that are no pictures, such as poverty's eight channels."""
@@ -52,7 +61,7 @@ class ImageFiles:
     recipe: str = ""
     """Tells this preprocessing from any other."""
     is_random: bool = False
-    kept: Kept | None = None
+    kept: ImageCache | None = None
     edits: Mapping[int, Callable[[Image.Image], Image.Image]] = field(default_factory=dict)
     """For rows that are not their file as it is. An edit's repr must tell it from any other."""
 
@@ -93,57 +102,82 @@ def _rate_for(backbone: str, pretrained: bool) -> float:
     return 1e-5 if re.search(r"vit|dino|[bd]eit|eva|swin|clip", about) else 1e-4
 
 
-def own_normalisation(given: Mapping[str, Any]) -> Space:
+def _levels_of(encoding: Mapping[str, Any] | None) -> Levels | None:
+    return (encoding or {}).get("levels")
+
+
+def backbone_normalisation(steering: Mapping[str, Any]) -> Space:
     """For named data sets of image files, whose own backbones have ImageNet's."""
-    return fixed(backbone_preprocessing=True) if "backbone" in given else {}
+    return fixed(backbone_preprocessing=True) if "backbone" in steering else {}
 
 
 class Augmenting(Settings):
-    data_augmentation: bool = option(True, "Random changes to the training images")
+    data_augmentation: bool = hparam(True, "Random changes to the training images")
 
 
 class Images(InputKind, Augmenting):
-    max_megapixels: PositiveFloat = option(200, "The limit on an image's size", affects_results=False)
-    image_cache_megabytes: NonNegativeFloat = option(
+    max_megapixels: PositiveFloat = hparam(200, "The limit on an image's size", affects_results=False)
+    image_cache_megabytes: NonNegativeFloat = hparam(
         256, "The memory that keeps decoded images", affects_results=False
     )
 
+    name = "images"
     column, flag = "path", "path_column"
     preprocessings = (None, ARRAYS, "own", "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
     network = "asgdro_plugin.models.networks:image_classifier"
     table_defaults = {
         **fixed(backbone="resnet18.a1_in1k", image_size=224, optimizer="adamw", weight_decay=0.01),
         **fixed(scheduler="cosine", warmup_steps=10, batch_size=32, epochs=10),
-        "lr": power_of_ten(2e-3, -4, -2.5),  # These weights fine-tune slowly at usual rates.
+        "lr": power_of_ten(2e-3, -4, -2.5),
     }
     table_min_steps = 300
 
     @classmethod
-    def revised_defaults(cls, given: Mapping[str, Any]) -> Space:
-        pretrained = given.get("pretrained", True)
-        backbone = given.get("backbone", ENCODER if pretrained else cls.table_defaults["backbone"].default)
+    def steered_defaults(cls, steering: Mapping[str, Any]) -> Space:
+        pretrained = steering.get("pretrained", True)
+        backbone = steering.get("backbone", ENCODER if pretrained else cls.table_defaults["backbone"].default)
         whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, pretrained))
-        return {**(on_encoder(ENCODER, given) or whole), **fixed(backbone_preprocessing=True)}
+        return {**(on_encoder(ENCODER, steering) or whole), **fixed(backbone_preprocessing=True)}
 
     def sources(
-        self, examples: Sequence[str], preprocessing: str = "own", opener: Callable[[int], Any] | None = None
+        self,
+        examples: Sequence[str],
+        preprocessing: str = "own",
+        opener: Callable[[int], Any] | None = None,
+        levels: Levels | None = None,
     ) -> Sources:
         from asgdro_plugin.data.inputs.transforms import AUGMENTED, image_transform
 
         size = self.image_size or DEFAULT_IMAGE_SIZE
-        decoder = Decoder(preprocessing == "own", self.max_megapixels)
+        decoder = Decoder(preprocessing == "own", self.max_megapixels, levels)
         transform = partial(image_transform, preprocessing, size)
         plain = augmented = ImageFiles(
-            examples, transform(augment=False), decoder, opener, f"{preprocessing} {size}"
+            examples, transform(augment=False), decoder, opener, f"{preprocessing} {size}{decoder.recipe}"
         )
         if self.image_cache_megabytes:
-            plain = augmented = replace(plain, kept=Kept(self.image_cache_megabytes))
+            plain = augmented = replace(plain, kept=ImageCache(self.image_cache_megabytes))
         if self.data_augmentation and preprocessing in AUGMENTED:
             augmented = replace(plain, transform=transform(augment=True), is_random=True)
-        return Sources(plain, augmented, (3, size, size), preprocessing)
+        return Sources(plain, augmented, (3, size, size), preprocessing, levels and {"levels": levels})
 
-    def table_sources(self, census: Census) -> Sources:
-        return self.sources(census.inputs)
+    def read(self, table: Table, schema: Schema) -> list[str]:
+        return located(super().read(table, schema), table.path)
+
+    def keys(self, inputs: Sequence[str], file_digests: FileDigests | None) -> Keys:
+        if file_digests:
+            return keys_of(file_digests(inputs))
+        return keys_of(digest(os.fsencode(os.path.normpath(path))) for path in inputs)
+
+    def table_sources(self, summary: DataSummary, stored: Schema | None) -> Sources:
+        levels = self.levels(summary.inputs, np.flatnonzero(summary.splits == 0), stored)
+        return self.sources(summary.inputs, levels=levels)
+
+    def levels(self, examples: Any, training: Rows, stored: Schema | None) -> Levels | None:
+        """The range of the data set's deep pictures, if it has any."""
+        if stored:
+            return _levels_of(stored.encoding)
+        sample = training[:: -(-len(training) // PICTURES_PROBED)].tolist()
+        return levels_in((examples[row] for row in sample), self.max_megapixels)
 
     def for_prediction(self, examples: Sequence[Any], task: Task) -> ImageFiles:
         from asgdro_plugin.data.inputs.transforms import image_transform
@@ -153,25 +187,24 @@ class Images(InputKind, Augmenting):
         if not examples or not all(isinstance(x, str | os.PathLike | Image.Image) for x in examples):
             raise UserError("Pass one or more image files or PIL pictures.")
         transform = image_transform(task.preprocessing or "unit", task.input_shape[-1], augment=False)
-        return ImageFiles(examples, transform, Decoder(True, self.max_megapixels))
+        return ImageFiles(examples, transform, Decoder(True, self.max_megapixels, _levels_of(task.encoding)))
 
     def listed_in(self, path: Path) -> list[str]:
         return list(images_under(path, ANY_SUFFIX)) if path.is_dir() else [str(path)]
 
-    def from_cells(self, cells: list[str], table: Path) -> list[str]:
-        return located(cells, table)
-
     def first_missing(self, examples: Sequence[str]) -> int | None:
         return next((row for row, file in enumerate(examples) if not os.path.isfile(file)), None)  # noqa: PTH113
 
-    def warnings(self, census: Census) -> Iterator[str]:
-        return census.shared_by_splits("Files", map(os.path.normpath, census.inputs), str)
+    def warnings(self, summary: DataSummary) -> Iterator[str]:
+        return summary.shared_by_splits(
+            "Files", map(os.path.normpath, summary.inputs), summary.inputs.__getitem__
+        )
 
-    def flaws(self, census: Census) -> Iterator[str]:
+    def flaws(self, summary: DataSummary) -> Iterator[str]:
         problems, contents, cut_off = [], [], []
         first_name: dict[bytes, str] = {}
-        with progress.task("Reading images", len(census.inputs)) as advance:
-            for row, path in enumerate(census.inputs):
+        with progress.task("Reading images", len(summary.inputs)) as advance:
+            for row, path in enumerate(summary.inputs):
                 key: object = row
                 try:
                     with reading(path):
@@ -190,4 +223,4 @@ class Images(InputKind, Augmenting):
             yield f"{len(cut_off):,} file(s) are cut off, and load only in part: {some_of(cut_off)}."
         if problems:
             yield f"{len(problems):,} unreadable file(s), any of which would stop a run: {some_of(problems)}."
-        yield from census.shared_by_splits("Copies of one picture", contents, str)
+        yield from summary.shared_by_splits("Copies of one picture", contents, summary.inputs.__getitem__)

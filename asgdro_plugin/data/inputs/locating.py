@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from asgdro_plugin.data.inputs.decoding import ANY_SUFFIX, images_under
 from asgdro_plugin.data.names import TRAIN, VAL, split_named
+from asgdro_plugin.data.readers.image_files import ANY_SUFFIX, images_under
 from asgdro_plugin.errors import UserError, warn_once
 
 CELLS_PROBED = 20

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
-from asgdro_plugin.hub import IMAGENET_MEAN, IMAGENET_STD
+from asgdro_plugin.models.hub import IMAGENET_MEAN, IMAGENET_STD
 
 CELEBA_WIDTH = 178
 AUGMENTED = ("domainbed", "own", "rxrx1")

@@ -9,22 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts
+from asgdro_plugin.algorithms.base.stepping import Optimizing
+from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import warn_once
+from asgdro_plugin.hosts.domainbed.hparams import algorithm_from, left_to_us
 from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE, check_switches_were_obeyed
 from asgdro_plugin.hosts.domainbed.preflight import check_names
-from asgdro_plugin.hosts.domainbed.settings import algorithm_from, left_to_us
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly, running_script
 from asgdro_plugin.hosts.domainbed.swad_family import check_suits_swad
 from asgdro_plugin.hosts.driving import Driving
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.allocator import keep_freed_memory
-from asgdro_plugin.methods.host import Host
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
-from asgdro_plugin.methods.stepping import Optimizing
 from asgdro_plugin.models.networks import with_head
-from asgdro_plugin.models.settings import Network
+from asgdro_plugin.models.options import Network
 from asgdro_plugin.registry import warn_of_broken_plugins
+from asgdro_plugin.training.allocator import keep_freed_memory
 
 
 def extend(module: ModuleType) -> None:

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, TensorDataset
 
-from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES
+from asgdro_plugin.algorithms.clip import CLIP
+from asgdro_plugin.algorithms.methods.frozen_clip import as_clip_sees
 from asgdro_plugin.data.grouped import Source, Task, TensorSource, in_batches
 from asgdro_plugin.data.inputs.images import Images
-from asgdro_plugin.data.wilds.folders import InputPaths
-from asgdro_plugin.data.wilds.loading import class_names_of
-from asgdro_plugin.data.wilds.recipes import RECIPES
+from asgdro_plugin.datasets.benchmarks.digits import DIGIT_NAMES
+from asgdro_plugin.datasets.wilds.examples import class_names_of
+from asgdro_plugin.datasets.wilds.folders import InputPaths
+from asgdro_plugin.datasets.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.algorithms.clip import CLIP
-from asgdro_plugin.methods.clip.frozen import as_clip_sees
 
 CLASS_NAMES = {"DebugDigits": DIGIT_NAMES, "RotatedMNIST": DIGIT_NAMES, "ColoredMNIST": ("5-9", "0-4")}
 _found_names: list[list[str]] = []  # Unlike a user's, these give way when the dict meets another data set.

@@ -8,15 +8,15 @@ from typing import Any
 
 from torch.utils.data import TensorDataset
 
-from asgdro_plugin.data.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
-from asgdro_plugin.data.domains.layout import locate
-from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.algorithms.clip import USES_CLIP
 from asgdro_plugin.data.spec import Loading
+from asgdro_plugin.datasets.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
+from asgdro_plugin.datasets.domains.layout import locate
+from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import warn_once
-from asgdro_plugin.hosts.domainbed.settings import left_to_us
+from asgdro_plugin.hosts.domainbed.hparams import left_to_us
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
 from asgdro_plugin.hosts.domainbed.swad_family import wrap_get_dataset
-from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
 WATCHED = "_watched_by_asgdro_plugin"
 

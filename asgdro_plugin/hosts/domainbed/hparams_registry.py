@@ -5,14 +5,15 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.algorithms.base.registration import hosted
+from asgdro_plugin.config.fields import Settings
 from asgdro_plugin.data.spec import Loading
+from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host, read_by_host
+from asgdro_plugin.hosts.domainbed.hparams import listed_in_host
 from asgdro_plugin.hosts.domainbed.preflight import check_script_flags
 from asgdro_plugin.hosts.domainbed.support import belongs_to_host
-from asgdro_plugin.hparams import Settings
-from asgdro_plugin.hub import Backbone
-from asgdro_plugin.methods.registry import hosted
+from asgdro_plugin.models.hub import Backbone
 
 
 def extend(module: ModuleType) -> None:
@@ -30,7 +31,7 @@ def extend(module: ModuleType) -> None:
         if (ours := hosted(algorithm)) and not belongs_to_host("domainbed.algorithms", algorithm):
             # Some forks pass a generator where the host passes a seed.
             seed = int(random_seed.randint(2**31)) if hasattr(random_seed, "randint") else random_seed
-            space = dict(ours.space_in_domainbed())
+            space = listed_in_host(ours)
             if "val_augment" in table:  # SWAD's forks refuse false. Their transforms are dropped instead.
                 space.pop("data_augmentation", None)
             table |= {name: (choice.default, choice.drawn(name, seed)) for name, choice in space.items()}

@@ -10,10 +10,10 @@ from torch import nn
 
 from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import read_by_host
-from asgdro_plugin.hosts.domainbed.settings import left_to_us, network_switches
+from asgdro_plugin.hosts.domainbed.hparams import left_to_us, network_switches
 from asgdro_plugin.hosts.domainbed.support import report_mistakes_plainly
-from asgdro_plugin.hub import Backbone
 from asgdro_plugin.models.frozen import same_in_every_job
+from asgdro_plugin.models.hub import Backbone
 from asgdro_plugin.models.networks import (
     Featurizer,
     batch_norms,
@@ -21,8 +21,8 @@ from asgdro_plugin.models.networks import (
     image_featurizer,
     seen_shape,
 )
+from asgdro_plugin.models.options import Network
 from asgdro_plugin.models.preprocessing import ResizeInput
-from asgdro_plugin.models.settings import Network
 
 PRETRAINED_SIZE = (224, 224)  # For other sizes the host builds networks with random weights anyway.
 

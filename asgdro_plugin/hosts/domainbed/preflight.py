@@ -5,19 +5,19 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.hparam_names import every_owner, intended_name, unknown_hparam
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts, hosted
+from asgdro_plugin.algorithms.base.schedule import Pacing, Schedule
+from asgdro_plugin.algorithms.base.supervised import Supervised
+from asgdro_plugin.config.fields import parse_json
 from asgdro_plugin.data.samplers import Sampling
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import UserError, unknown_name, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host
-from asgdro_plugin.hosts.domainbed.settings import algorithm_from
+from asgdro_plugin.hosts.domainbed.hparams import algorithm_from, listed_in_host
 from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script
-from asgdro_plugin.hparams import parse_json
-from asgdro_plugin.hub import Backbone
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.algorithms.supervised import Supervised
-from asgdro_plugin.methods.flat_names import every_owner, intended_name, unknown_hparam
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts, hosted
-from asgdro_plugin.methods.schedule import Pacing, Schedule
+from asgdro_plugin.models.hub import Backbone
 from asgdro_plugin.registry import plugin_remedy
 
 
@@ -72,7 +72,7 @@ def check_hparams(algorithm: str, given: Mapping[str, Any]) -> Algorithm | None:
     values = algorithm_from(ours, given)
     idle = (values.inert() | (Supervised.names() - ours.names())) & given.keys()
     if running_script() != "train":  # There the defaults come mixed with what a user set.
-        idle -= known_to_host() | ours.space_in_domainbed().keys()
+        idle -= known_to_host() | listed_in_host(ours).keys()
     if idle:
         warn_once(f"{algorithm} does not use {', '.join(sorted(idle))} with these settings.")
     return values

@@ -12,22 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgdro_plugin.data.domains.splits import Domains
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts
+from asgdro_plugin.algorithms.base.stepping import Stepping
+from asgdro_plugin.algorithms.methods.method import Method
+from asgdro_plugin.data.domain_splits import Domains
 from asgdro_plugin.data.grouped import Rows, Sources, Task
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hook import register_for
 from asgdro_plugin.hosts.checkouts import find_checkout
+from asgdro_plugin.hosts.domainbed.hparams import network_switches
 from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE
-from asgdro_plugin.hosts.domainbed.settings import network_switches
 from asgdro_plugin.hosts.driving import Driving
-from asgdro_plugin.methods.method import Method
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
-from asgdro_plugin.methods.stepping import Stepping
-from asgdro_plugin.records.host_models import HostModel
 from asgdro_plugin.registry import plugin_remedy
+from asgdro_plugin.runs import migration
+from asgdro_plugin.runs.domainbed.models import HostModel
 
 
-class HostsOwn(Method):
+class HostAlgorithm(Method):
     """One of the host's algorithms, for analysis."""
 
     def __init__(self, task: Task, algorithm: Any) -> None:
@@ -55,8 +56,8 @@ def hosts_method(saved: HostModel, task: Task, file: Path, checkout: Path | None
     is_hosts_resnet = saved.input_shape[1:] == PRETRAINED_SIZE and not _needs_pretrained(hparams)
     if not ours or ("backbone" in ours.names() and not (hparams.get("backbone") or is_hosts_resnet)):
         algorithm = _hosts_algorithm(saved, checkout)
-        return algorithm.method if isinstance(algorithm, Driving) else HostsOwn(task, algorithm)
-    hparams = {**hparams, **network_switches(hparams)}
+        return algorithm.method if isinstance(algorithm, Driving) else HostAlgorithm(task, algorithm)
+    hparams = {**migration.UNRECORDED, **hparams, **network_switches(hparams)}
     if hparams["resnet50_augmix"]:  # In the host it overrides resnet18.
         hparams = {**hparams, "resnet18": False}
     with torch.random.fork_rng(devices=[]):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.clip import USES_CLIP
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.preflight import check_hparams, check_known
 from asgdro_plugin.hosts.domainbed.support import OURS, running_script
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.algorithms.clip import USES_CLIP
 
 
 def wrap_get_dataset(package: ModuleType, apply_hparams: Any) -> None:

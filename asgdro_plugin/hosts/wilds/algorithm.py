@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.methods.host import Host
+from asgdro_plugin.data.batches import to_device
 from asgdro_plugin.data.grouped import Inputs, Task
-from asgdro_plugin.data.loading import to_device
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.driving import Driving
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.host import Host
 from asgdro_plugin.models.modes import evaluating
 
 Batch = Sequence[Any]  # Inputs, targets and metadata

@@ -1,9 +1,9 @@
 """Which hyperparameters become flags of WILDS' trainer. It needs no torch, so help is quick."""
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.stepping import Optimizing, Stepping
+from asgdro_plugin.algorithms.base.supervised import Supervised
 from asgdro_plugin.data.spec import Loading
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.algorithms.supervised import Supervised
-from asgdro_plugin.methods.stepping import Optimizing, Stepping
 
 HOSTS_FLAG = {"groupdro_eta": "group_dro_step_size", "max_grad_norm": "max_grad_norm"}
 

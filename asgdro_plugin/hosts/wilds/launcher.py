@@ -4,7 +4,6 @@ import math
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,22 +11,22 @@ from typing import Any
 
 import torch
 
+from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS, for_hosts
+from asgdro_plugin.config.distributions import draw
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.data.spec import DatasetSpec
-from asgdro_plugin.data.wilds import repairs
-from asgdro_plugin.data.wilds.folders import InputPaths, check_folder, check_inputs_exist, split_rows
-from asgdro_plugin.data.wilds.package import import_wilds
-from asgdro_plugin.data.wilds.partition import ordered_fields
-from asgdro_plugin.data.wilds.recipes import RECIPES
+from asgdro_plugin.datasets.wilds import repairs
+from asgdro_plugin.datasets.wilds.folders import InputPaths, check_folder, check_inputs_exist, split_rows
+from asgdro_plugin.datasets.wilds.package import import_wilds
+from asgdro_plugin.datasets.wilds.partition import ordered_fields
+from asgdro_plugin.datasets.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hosts.checkouts import find_examples
 from asgdro_plugin.hosts.wilds.algorithm import Adapter
 from asgdro_plugin.hosts.wilds.flags import HOSTS_FLAG, flags_of
-from asgdro_plugin.hparams import draw
-from asgdro_plugin.hub import import_transformers
-from asgdro_plugin.methods.algorithm import Algorithm
-from asgdro_plugin.methods.allocator import keep_freed_memory
-from asgdro_plugin.methods.registry import ALGORITHMS, for_hosts
+from asgdro_plugin.models.hub import import_transformers
+from asgdro_plugin.training.allocator import keep_freed_memory
 
 _FIXED_SPLITS = DatasetSpec("any", "")
 WEIGHTS_KEY = "group_weights.log_weights"
@@ -54,7 +53,7 @@ def run_expt(
         ours = None
     if ours:
         ours.check_runs_in("WILDS' trainer")
-        is_balanced = draw(ours.space(_FIXED_SPLITS), 0, 0)["sampler"] != "uniform"
+        is_balanced = ours.space(_FIXED_SPLITS)["sampler"].default != "uniform"
         defaults[ours.__name__] = {**defaults["groupDRO"], "uniform_over_groups": is_balanced}
     trainer.supported.algorithms += [
         n for n in for_hosts(ALGORITHMS.every()) if n not in trainer.supported.algorithms
@@ -131,11 +130,9 @@ def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, A
         return
     if config.unlabeled_split:
         raise UserError(f"{config.algorithm} does not use unlabeled data. Remove --unlabeled_split.")
-    defaults = draw(ours.space(), 0, 0)
+    defaults = draw(ours.space())
     if "rho" in defaults and recipe:  # The only one of a recipe's values that the host has no flag for.
-        dataset = recipe.as_dataset()
-        dataset = replace(dataset, space={**dataset.space, **dataset.revised({})})
-        defaults["rho"] = _logged_rho(config) or ours.space(dataset)["rho"].default
+        defaults["rho"] = _logged_rho(config) or ours.space(recipe.as_dataset())["rho"].default
     values = {name: value for name, value in defaults.items() if name in flags_of(ours)} | dict(options)
     if clash := flags_of(ours).keys() & vars(config).keys():
         raise UserError(f"WILDS has its own --{min(clash)}. Give {config.algorithm}'s another name.")
@@ -146,7 +143,7 @@ def _complete(config: Any, ours: type[Algorithm] | None, options: Mapping[str, A
 
 
 def _logged_rho(config: Any) -> str | None:
-    """A run goes on with the value that it had, which an earlier release may have chosen."""
+    """The value in the log of a run that goes on, since the default may have changed."""
     log = Path(config.log_dir, "log.txt")
     if not ((config.resume or config.eval_only) and log.is_file()):
         return None
@@ -165,7 +162,7 @@ def build_algorithm(ours: type[Algorithm], config: Any, train: Mapping[str, Any]
     values |= {name: getattr(config, flag) for name, flag in HOSTS_FLAG.items()}
     values |= {"max_groups": grouper.n_groups, "max_grad_norm": config.max_grad_norm or None}
     if config.gradient_accumulation_steps > 1:
-        values.setdefault("micro_batch", config.batch_size)
+        values["micro_batch"] = values.get("micro_batch") or config.batch_size
     algorithm = ours.of(values, remedy="Correct the flag.")
     if algorithm.fast_paths and torch.device(config.device).type == "cpu":
         keep_freed_memory()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asgdro_plugin.models.settings import PromptNetwork
+from asgdro_plugin.models.options import PromptNetwork
 
 BATCHES_REMEMBERED = 200
 

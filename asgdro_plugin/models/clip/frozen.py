@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torchvision.transforms import functional as image_ops
 
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.models.clip.loading import PREPROCESSING, load_open_clip
+from asgdro_plugin.models.clip.weights import PREPROCESSING, load_open_clip
 from asgdro_plugin.models.frozen import Frozen
-from asgdro_plugin.models.settings import ClipModel
+from asgdro_plugin.models.options import ClipModel
 
 
 class FrozenClip(Frozen):

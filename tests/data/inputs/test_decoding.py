@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from asgdro_plugin.data.inputs.decoding import Decoder
+from asgdro_plugin.data.readers.image_files import Decoder
 from asgdro_plugin.errors import UserError
 
 VIEWER = Decoder(as_viewer=True)

@@ -5,11 +5,12 @@ import io
 import json
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 
 from asgdro_plugin import load_run
-from asgdro_plugin.data.inputs.numbers import read_numbers
+from asgdro_plugin.data.readers.numbers import read_numbers
 from asgdro_plugin.errors import UserError
 from tests.support import load_data, read_records
 
@@ -92,11 +93,13 @@ def test_an_npz_to_predictions(train, asgdro, tmp_path):
     ],
 )
 def test_numbers_read_right_or_are_named(cells, expected):
+    columns = {"x": pyarrow.array(cells)}
     if isinstance(expected, str):
         with pytest.raises(UserError, match=expected):
-            read_numbers({"x": cells}, "Row {}".format)
+            read_numbers(columns, "Row {}".format, len(cells), may_group_by_points=False)
     else:
-        np.testing.assert_array_equal(read_numbers({"x": cells}, str), [expected])
+        numbers = read_numbers(columns, str, len(cells), may_group_by_points=False)
+        np.testing.assert_array_equal(numbers.values[:, 0], expected)
 
 
 def test_a_point_is_unclear_after_training_on_commas(train, asgdro, tmp_path):
@@ -120,9 +123,10 @@ def test_points_that_may_mark_thousands(train, tmp_path):
     assert "'1.321' as its age, which may mark decimals or thousands" in said
 
 
-def test_an_id_and_a_copy_of_the_label_get_warnings(train, tmp_path):
-    rows = [[*row, str(1000 + 37 * i), str(i % 4)] for i, row in enumerate(ROWS)]
-    said = train(write(tmp_path / "a.csv", [[*HEADER, "customerID", "senior"], *rows]), "*").err
+def test_an_id_and_a_copy_of_the_label_that_are_named_get_warnings(train, tmp_path):
+    rows = [[*row, str(1000 + 37 * i), str(i % 2)] for i, row in enumerate(ROWS)]
+    table = write(tmp_path / "a.csv", [[*HEADER, "customerID", "senior"], *rows])
+    said = train(table, "*", "customerID", "senior").err
     assert "Numbers: age; customerID; senior. Categories: town." in said
     assert "learnt: customerID." in said
     assert "inflates scores: senior." in said

@@ -13,7 +13,7 @@ from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.hosts.checkouts import find_checkout
 from asgdro_plugin.hosts.diagnosis import _domainbed_names
 from asgdro_plugin.hosts.domainbed.rebuilding import hosts_method
-from asgdro_plugin.records.host_models import load_host_model
+from asgdro_plugin.runs.domainbed.models import load_host_model
 from tests.support import OWN_METHOD, forked, read_records
 
 pytestmark = pytest.mark.host

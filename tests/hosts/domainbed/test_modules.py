@@ -12,12 +12,13 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from asgdro_plugin.data.registry import DATASETS
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.methods.registry import ALGORITHMS
+from asgdro_plugin.runs.migration import UNRECORDED
+from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.seeding import seed_hash
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
 
 pytestmark = pytest.mark.host
 METHODS = {name: algorithm for name, algorithm in ALGORITHMS.built_in().items() if algorithm.is_for_hosts}
@@ -68,10 +69,11 @@ def test_our_runner_has_the_hosts_draws_and_lengths(host, dataset):
                 expected = host.hparams_registry.random_hparams(
                     algorithm, dataset, host.misc.seed_hash(number, 2)
                 )
-            if algorithm.startswith("DPLCLIP"):  # Our runner records what the host leaves implied.
-                expected["domain_tokens"] = "batch"
-            expected |= {"batch_norm": "joint", "defaults_version": 2}
-            assert plan(job).hparams.items() <= expected.items()
+            # Our runner records what the host leaves implied.
+            implied = UNRECORDED | {"domain_tokens": "batch"}
+            if dataset != "DebugDigits" and algorithm in ("GroupDRO", "ASGDRO"):
+                implied["batch_norm"] = "joint"
+            assert plan(job).config.counted.items() <= (implied | expected).items()
 
 
 def test_our_runner_has_the_hosts_splits_and_pixels(host, tiny_pacs):

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from asgdro_plugin import ASGDRO
-from asgdro_plugin.data.wilds import repairs
-from asgdro_plugin.data.wilds.folders import open_dataset
-from asgdro_plugin.data.wilds.partition import grouper_for
-from asgdro_plugin.data.wilds.recipes import RECIPES
+from asgdro_plugin.algorithms.base.registration import ALGORITHMS
+from asgdro_plugin.datasets.wilds import repairs
+from asgdro_plugin.datasets.wilds.folders import open_dataset
+from asgdro_plugin.datasets.wilds.partition import grouper_for
+from asgdro_plugin.datasets.wilds.recipes import RECIPES
 from asgdro_plugin.hosts.wilds.launcher import build_algorithm
-from asgdro_plugin.methods.registry import ALGORITHMS
 from tests.core.toy import cross_entropy_of
 from tests.support import load_data
 

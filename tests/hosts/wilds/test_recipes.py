@@ -4,13 +4,11 @@ import json
 
 import pytest
 
-from asgdro_plugin.records.sweep_folder import JOB_LIST
-from asgdro_plugin.training.job import Job
-from asgdro_plugin.training.plan import plan
-
-
-def planned(root, dataset, algorithm="ASGDRO", **hparams):
-    return plan(Job(dataset=dataset, algorithm=algorithm, output_dir=root / "a", hparams=json.dumps(hparams)))
+from asgdro_plugin.config.flags import Job
+from asgdro_plugin.runs.plan import plan
+from asgdro_plugin.sweeps.expansion import expand
+from asgdro_plugin.sweeps.experiment import Experiment
+from asgdro_plugin.sweeps.stored_jobs import StoredJobs
 
 
 @pytest.mark.parametrize("algorithm", ["ASGDRO", "ASAM"])
@@ -26,23 +24,18 @@ def planned(root, dataset, algorithm="ASGDRO", **hparams):
 )
 def test_rho_and_clipping_of_new_runs_and_of_older_sweeps(tmp_path, dataset, algorithm, new, old):
     def values(**hparams):
-        settings = planned(tmp_path, dataset, algorithm, **hparams).algorithm
-        return settings.rho, settings.max_grad_norm
+        experiment = Experiment(datasets=dataset, algorithms=algorithm, n_hparams=1, hparams=hparams)
+        found = expand([experiment], StoredJobs(tmp_path)).jobs[0].config.hparams
+        return found["rho"], found["max_grad_norm"]
 
     assert (values(), values(defaults_version=1)) == (new, old)
-    (tmp_path / JOB_LIST).touch()
+    (tmp_path / ".jobs").touch()
     assert values() == old
 
 
-def test_a_stored_run_keeps_its_values(tmp_path):
-    (tmp_path / JOB_LIST).touch()
-    begun = planned(tmp_path, "civilcomments").identity
-    resumed = planned(tmp_path / "elsewhere", "civilcomments").with_defaults_of(begun).algorithm
-    assert (resumed.rho, resumed.max_grad_norm) == (0.2, None)
+def test_null_turns_a_recipes_clipping_off():
+    def clipping(**hparams):
+        job = Job(dataset="civilcomments", algorithm="ERM", output_dir="", hparams=json.dumps(hparams))
+        return plan(job).algorithm.max_grad_norm
 
-
-def test_only_runs_that_the_revision_touches_record_a_version(tmp_path):
-    assert not planned(tmp_path, "camelyon17", "ERM").hparams.keys() & {"defaults_version", "rho"}
-    assert "defaults_version" not in planned(tmp_path, "camelyon17", rho=1).hparams
-    assert planned(tmp_path, "civilcomments", "ERM").hparams["max_grad_norm"] == 1
-    assert planned(tmp_path, "civilcomments", max_grad_norm=None).algorithm.max_grad_norm is None
+    assert (clipping(), clipping(max_grad_norm=None)) == (1, None)

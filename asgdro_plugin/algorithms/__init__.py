@@ -1,0 +1,1 @@
+"""The algorithms, one file each. They register as a plugin's do."""

@@ -1,0 +1,1 @@
+"""The torch modules that algorithms build: a model together with its step."""

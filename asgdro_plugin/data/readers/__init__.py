@@ -1,0 +1,1 @@
+"""Reading users' files: tables in any of their formats, and images."""

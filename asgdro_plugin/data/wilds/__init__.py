@@ -1,1 +1,0 @@
-"""WILDS data sets: repairs, recipes, the environment partition and loading."""

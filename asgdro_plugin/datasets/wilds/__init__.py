@@ -1,0 +1,1 @@
+"""WILDS data sets: repairs, recipes, the environment partition and the examples."""

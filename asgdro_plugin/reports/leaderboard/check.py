@@ -1,0 +1,178 @@
+"""Verifying a submission, and scoring it as WILDS' ``examples/evaluate.py`` does."""
+
+import json
+import math
+import re
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asgdro_plugin import progress
+from asgdro_plugin.data.metrics import metric_named
+from asgdro_plugin.datasets.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES, Recipe
+from asgdro_plugin.errors import UserError, first_line
+from asgdro_plugin.reports.leaderboard.layout import ARCHIVE, NOTES, prediction_file, replicates_of
+from asgdro_plugin.runs.versions import check_format
+
+# What the official scorer's `literal_eval` takes for a number.
+NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)|(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][+-]?\d+)?)", re.ASCII)
+HIDDEN = re.compile(r"(^|/)(\.[^/]|__MACOSX)")
+
+
+class Score(NamedTuple):
+    dataset: str
+    split: str
+    metric: str
+    mean: float
+    std: float
+    replicates: int
+
+
+@dataclass(frozen=True)
+class Submission:
+    """The prediction files of a folder or an archive, by their names in it."""
+
+    path: Path
+    files: Mapping[str, bytes | Path]
+    notes: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Submission":
+        if not path.exists():
+            raise UserError(f"There is nothing at {path}. Give the --output_dir of `asgdro wilds submit`.")
+        folder, archive = (path, path / ARCHIVE) if path.is_dir() else (path.parent, path)
+        loose = {p.relative_to(path).as_posix(): p for p in path.glob("*/*") if p.is_file()}
+        loose = {name: file for name, file in loose.items() if not HIDDEN.search(name)}
+        submission = cls(path, loose or read_archive(archive), _read_notes(folder / NOTES))
+        submission._check_names()
+        if loose and archive.is_file() and read_archive(archive) != {n: submission.content(n) for n in loose}:
+            raise UserError(f"{archive} differs from the files beside it. Submit again into a new folder.")
+        return submission
+
+    def content(self, name: str) -> bytes:
+        file = self.files[name]
+        return file.read_bytes() if isinstance(file, Path) else file
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        folders = {name.partition("/")[0] for name in self.files}
+        return [recipe for name, recipe in RECIPES.items() if name in folders and recipe.replicates]
+
+    def _check_names(self) -> None:
+        if other := sorted({name.partition("/")[0] for name in self.files} & ONLY_IN_RUN_EXPT.keys()):
+            raise UserError(f"We cannot score {', '.join(other)}. Use WILDS' examples/evaluate.py for that.")
+        if not self.recipes:
+            example = prediction_file("fmow", "test", "seed:0")
+            raise UserError(f"{self.path} holds no submission. Its files are named like {example}.")
+        problems = []
+        expected: set[str] = set()
+        for recipe in self.recipes:
+            for replicate in replicates_of(recipe):
+                names = {s: prediction_file(recipe.name, s, replicate) for s in recipe.scored_splits}
+                expected.update(names.values())
+                if lacking := [split for split, name in names.items() if name not in self.files]:
+                    what = "" if len(lacking) == len(names) else f"the split {', '.join(lacking)} of "
+                    problems.append(f"{recipe.name} lacks {what}{replicate}")
+        if problems:
+            raise UserError(f"{self.path} is incomplete: {'; '.join(problems)}. Train those and resubmit.")
+        if stray := sorted(self.files.keys() - expected):
+            raise UserError(
+                f"{self.path} holds {len(stray)} file(s) that do not belong, such as {stray[0]}. "
+                "Remove them: the scorer may read one in place of the right file."
+            )
+
+
+def read_archive(path: Path) -> dict[str, bytes]:
+    if not path.is_file():
+        return {}
+    try:
+        with tarfile.open(path) as archive:
+            opened = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
+            return {str(PurePosixPath(n)): file.read() for n, file in opened if file and not HIDDEN.search(n)}
+    except (tarfile.TarError, EOFError, OSError) as error:
+        raise UserError(f"{path} is no whole .tar.gz archive ({first_line(error)}). Submit again.") from None
+
+
+def _read_notes(path: Path) -> dict[str, Any]:
+    try:
+        notes = dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (TypeError, ValueError):
+        raise UserError(f"{path} is damaged. Delete it, and give --data_dir.") from None
+    check_format(notes, path)
+    return notes
+
+
+def parse_predictions(name: str, content: bytes, n_classes: int | None) -> list[float]:
+    """A file's predictions, read as strictly as by the official scorer, so that both read it alike."""
+    if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        raise UserError(f"{name} starts with a byte-order mark, which the scorer rejects. Save it as ASCII.")
+    wanted = f"a class from 0 to {n_classes - 1}" if n_classes else "one finite number"
+    values = []
+    for number, line in enumerate(content.splitlines(), 1):
+        text = line.decode("latin-1").strip(" \t")
+        if not text:
+            continue
+        value = float(text) if NUMBER.fullmatch(text) else math.nan
+        if not math.isfinite(value) or (n_classes and not (value.is_integer() and 0 <= value < n_classes)):
+            raise UserError(
+                f"Line {number} of {name} is {text[:40]!r}, not {wanted}. "
+                "The file takes one prediction a line, with no header, index or quotes."
+            )
+        values.append(value)
+    return values
+
+
+def score(submission: Submission, data_dir: Path | None) -> list[Score]:
+    """Each official metric's mean and sample standard deviation over the replicates."""
+    scores = []
+    with progress.task("Scoring", len(submission.files)) as advance:
+        for recipe in submission.recipes:
+            remembered = submission.notes.get("data_dirs", {}).get(recipe.name)
+            folder = data_dir or (remembered and Path(remembered))
+            values = defaultdict(list)
+            for split, official in _scored_files(submission, recipe, folder):
+                for metric in recipe.headline:
+                    value = official[metric]
+                    values[split, metric].append(
+                        math.nan if value is None else metric_named(metric).scale * value
+                    )
+                advance(1)
+            for (split, metric), each in values.items():
+                mean, std = float(np.mean(each)), float(np.std(each, ddof=1))
+                scores.append(Score(recipe.name, split, metric, mean=mean, std=std, replicates=len(each)))
+    return scores
+
+
+def _scored_files(
+    submission: Submission, recipe: Recipe, data_dir: Path | None
+) -> Iterator[tuple[str, dict[str, float | None]]]:
+    # These load torch, which checking the names does not need.
+    import torch
+
+    from asgdro_plugin.datasets.wilds.folders import check_folder, open_dataset, split_rows
+    from asgdro_plugin.datasets.wilds.scores import official_scores
+
+    check_folder(recipe, data_dir, remedy="Give the folder that holds it as --data_dir.")
+    dataset = None
+    for replicate in replicates_of(recipe):
+        if dataset is None or recipe.has_folds:
+            dataset = open_dataset(recipe, data_dir, fold=replicate[-1] if recipe.has_folds else None)
+        for split in recipe.scored_splits:
+            name = prediction_file(recipe.name, split, replicate)
+            rows = split_rows(dataset, split)
+            values = parse_predictions(name, submission.content(name), dataset.n_classes)
+            if len(values) != len(rows):
+                raise UserError(
+                    f"{name} has {len(values)} predictions, but the split has {len(rows)} examples in "
+                    f"{dataset.data_dir}. Predict the whole split, from the same copy of the data."
+                )
+            predictions = torch.tensor(values, dtype=torch.float64)
+            predictions = predictions.long() if dataset.is_classification else predictions[:, None]
+            yield split, official_scores(recipe, dataset, rows, predictions)

@@ -1,0 +1,1 @@
+"""Sending a run's records to experiment trackers."""

@@ -1,0 +1,120 @@
+"""TensorBoard, MLflow and Weights & Biases, behind the three calls that a run needs."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Protocol
+from uuid import uuid4
+
+from asgdro_plugin.config.run_config import RunConfig
+from asgdro_plugin.seeding import seed_hash
+
+PROJECT = "asgdro"
+MLFLOWS_BATCH = 1000
+
+
+class Tracker(Protocol):
+    id: str
+    """Of its run. It is the one that was passed, if that run could be taken up again."""
+
+    def __init__(self, config: RunConfig, known_id: str | None) -> None: ...
+    def log(self, metrics: Mapping[str, float], step: int) -> None: ...
+    def close(self, summary: Mapping[str, float] | None, step: int) -> None:
+        """``summary`` is None for a run that has not finished."""
+
+
+def _settings(config: RunConfig) -> dict[str, Any]:
+    args = config.args
+    flags = {name: args[name] for name in ("dataset", "algorithm", "test_envs", "seed", "trial_seed")}
+    return flags | config.counted
+
+
+class TensorBoard:
+    def __init__(self, config: RunConfig, known_id: str | None) -> None:
+        folder = config.flags.output_dir / "tensorboard"
+        self.id = known_id if known_id and folder.is_dir() else uuid4().hex
+        self._writer = import_module("torch.utils.tensorboard").SummaryWriter(folder)
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name, value, step)
+        self._writer.flush()
+
+    def close(self, summary: Mapping[str, float] | None, step: int) -> None:
+        self.log(summary or {}, step)
+        self._writer.close()
+
+
+class MLflow:
+    def __init__(self, config: RunConfig, known_id: str | None) -> None:
+        self._mlflow = import_module("mlflow")
+        self._client = client = self._mlflow.MlflowClient()
+        if known_id and self._has(known_id):
+            self.id = known_id
+            client.update_run(known_id, "RUNNING")
+            return
+        self.id = client.create_run(self._experiment(), run_name=config.flags.output_dir.name).info.run_id
+        for name, value in _settings(config).items():
+            client.log_param(self.id, name, value)
+
+    def _has(self, run_id: str) -> bool:
+        try:
+            return bool(self._client.get_run(run_id).info.lifecycle_stage == "active")
+        except self._mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+
+    def _experiment(self) -> Any:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
+        try:
+            return self._client.create_experiment(name)
+        except self._mlflow.MlflowException:  # Looking first would race with a sweep's other jobs.
+            if found := self._client.get_experiment_by_name(name):
+                return found.experiment_id
+            raise
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        now, metric = int(1000 * time.time()), self._mlflow.entities.Metric
+        points = [metric(_for_mlflow(name), value, now, step) for name, value in metrics.items()]
+        for start in range(0, len(points), MLFLOWS_BATCH):
+            self._client.log_batch(self.id, points[start : start + MLFLOWS_BATCH])
+
+    def close(self, summary: Mapping[str, float] | None, step: int) -> None:
+        self.log(summary or {}, step)
+        self._client.set_terminated(self.id, "KILLED" if summary is None else "FINISHED")
+
+
+def _for_mlflow(name: str) -> str:
+    """It allows few characters. A hash keeps apart the names that differ only in the others."""
+    parts = [re.sub(r"[^\w -]+", "_", part)[:100] or "_" for part in name.split("/", 1)]
+    allowed = "/".join(parts)
+    return allowed if allowed == name else f"{allowed} {seed_hash(name):x}"
+
+
+class Wandb:
+    def __init__(self, config: RunConfig, known_id: str | None) -> None:
+        wandb, folder = import_module("wandb"), config.flags.output_dir
+        self.id = known_id or uuid4().hex[:16]
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", PROJECT),
+            id=self.id,
+            resume="allow",
+            name=folder.name,
+            dir=os.environ.get("WANDB_DIR", folder),
+            config=_settings(config),
+            reinit="create_new",  # A notebook may have a run of its own.
+            settings=wandb.Settings(console="off", quiet=True),
+        )
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        self._run.log(dict(metrics), step=step, commit=True)
+
+    def close(self, summary: Mapping[str, float] | None, step: int) -> None:
+        self._run.summary.update(dict(summary or {}))
+        self._run.finish(exit_code=int(summary is None))
+
+
+TRACKERS: dict[str, type[Tracker]] = {"tensorboard": TensorBoard, "mlflow": MLflow, "wandb": Wandb}
