@@ -120,9 +120,15 @@ class _RobustEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         )
         return self._encoded(X)
 
+    def _checked_inputs(self, X: Any, y: Any, **options: Any) -> tuple[Any, Any]:
+        """For a fit. ``n_features_in_`` counts the columns that were passed, however they are encoded."""
+        inputs, y = validate_data(self, self._fitted_to_columns(X), y, **_INPUTS, **options)
+        if self.schema_:
+            validate_data(self, X, skip_check_array=True)
+        return inputs, y
+
     def _encoded(self, X: Any) -> Any:
-        if self.schema_ is None:
-            return X
+        assert self.schema_ is not None
         features = bind(
             table_in_memory(pandas.DataFrame(X), TableLimits()), self.schema_, Vectors.of({})
         ).inputs
@@ -200,7 +206,8 @@ class _RobustEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     @torch.no_grad()
     def _outputs(self, X: ArrayLike) -> Tensor:
         check_is_fitted(self, "network_")
-        inputs = Standardised(validate_data(self, self._encoded(X), reset=False, **_INPUTS), self.scaler_)
+        matrix = self._encoded(X) if self.schema_ else validate_data(self, X, reset=False, **_INPUTS)
+        inputs = Standardised(matrix, self.scaler_)
         size, width = inputs.matrix.shape
         parts = in_batches(np.arange(size), max(1, CELLS_AT_ONCE // max(width, self.hidden_width)))
         return self.decision_.shifted(torch.cat([self.network_(inputs.exactly(rows)) for rows in parts]))
@@ -232,7 +239,7 @@ class RobustClassifier(ClassifierMixin, _RobustEstimator):  # type: ignore[misc]
         self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, sample_weight: Any = None
     ) -> "RobustClassifier":
         """``groups`` has a value for each row, or a column for each thing that makes the groups."""
-        inputs, labels = validate_data(self, self._fitted_to_columns(X), y, **_INPUTS)
+        inputs, labels = self._checked_inputs(X, y)
         check_classification_targets(labels)
         if groups is None and self._checked_algorithm().sampler == "balanced":
             warnings.warn(
@@ -276,7 +283,7 @@ class RobustRegressor(RegressorMixin, _RobustEstimator):  # type: ignore[misc]
     def fit(
         self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, sample_weight: Any = None
     ) -> "RobustRegressor":
-        inputs, amounts = validate_data(self, self._fitted_to_columns(X), y, y_numeric=True, **_INPUTS)
+        inputs, amounts = self._checked_inputs(X, y, y_numeric=True)
         if groups is None and self._checked_algorithm().sampler == "balanced":
             warnings.warn(f"fit got no groups, so all rows are one. {ROUTING}", stacklevel=2)
         table = as_table(np.zeros(len(amounts), int) if groups is None else groups, len(amounts))

@@ -12,6 +12,7 @@ from asgdro_plugin.serving.quality import reliability
 from asgdro_plugin.serving.scores import Evaluation, RegressionEvaluation, Scores
 
 MOST_BARS, MOST_CURVES, MOST_POINTS, LEAST_FOR_A_CURVE = 15, 6, 2000, 50
+LINE = 30
 
 
 def page_of(scores: Scores, model: str, data: str, against: str | None) -> str:
@@ -28,7 +29,10 @@ def page_of(scores: Scores, model: str, data: str, against: str | None) -> str:
 
 
 def _short(name: str) -> str:
-    return textwrap.fill(name if len(name) <= 60 else f"{name[:59]}…", 30)
+    """At most two lines. The end stays, since it holds a group's class."""
+    name = name if len(name) <= 2 * LINE else f"{name[: LINE - 1]}…{name[-LINE:]}"
+    lines = textwrap.wrap(name, LINE)
+    return "\n".join(lines if len(lines) <= 2 else [name[:LINE], name[LINE:]])
 
 
 def _worst(values: Mapping[str, float], *, is_highest: bool = False) -> list[str]:

@@ -17,8 +17,8 @@ from asgdro_plugin.data.custom.labelled import Labelled
 from asgdro_plugin.data.custom.unlabelled import USUAL_TITLES
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.fixed_splits import SPLITS
-from asgdro_plugin.data.grouped import Coded, GroupedData, Rows
-from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, VAL, in_order
+from asgdro_plugin.data.grouped import Coded, GroupedData, Role, Rows
+from asgdro_plugin.data.names import SPLIT_OF, TEST, TRAIN, in_order
 from asgdro_plugin.data.readers.table import Table, TableLimits
 from asgdro_plugin.data.readers.tables import read_table
 from asgdro_plugin.data.spec import DataRequest
@@ -60,12 +60,6 @@ def evaluate(given: Sequence[Scorable], data: Any, settings: Scoring) -> Scores:
         for each in given
     ]
     scores, first = _on_table(subjects, settings), given[0]
-    if (
-        settings.split
-        and SPLIT_OF.get(settings.split.lower()) == VAL
-        and any(m.run.decision.offsets for m in models)
-    ):
-        log.warning("The model's offsets were fitted on its validation rows, so scores there are optimistic.")
     model = first if isinstance(first, TrainedModel) and subjects[0].found.is_grouped_as_trained else None
     return _with_new_groups(scores, model)
 
@@ -102,6 +96,10 @@ def _on_table(subjects: Sequence[Subject], settings: Scoring) -> Scores:
             rows = subject.not_trained_on(rows)
     if settings.split is None:
         _warn_of_training_rows(found, own, rows)
+    if any(np.isin(_validation_rows(subject), rows).any() for subject in subjects):
+        log.warning(
+            "The model was selected on some of these rows, so its scores are optimistic. Give --split test."
+        )
 
     groups, attributes = (
         each and Coded(each.codes[rows], each.names) for each in (found.groups, found.attributes)
@@ -111,7 +109,11 @@ def _on_table(subjects: Sequence[Subject], settings: Scoring) -> Scores:
     is_by_class = found.bound.label_title in found.bound.schema.groups
     is_by_class |= bool(own and found.is_grouped_as_trained and own.task.class_of_group)
     scores = _scores(judged, pools=is_by_class and subjects[0].grouping.min_group_size > 1)
-    searched = _failures(found, rows, judged[0]) if settings.find_groups else None
+    searched = (
+        _failures(found, rows, judged[0], settings.prediction_column or PREDICTION)
+        if settings.find_groups
+        else None
+    )
     return replace(scores, left_out=len(labelled) - len(rows), found_groups=searched)
 
 
@@ -147,9 +149,15 @@ def _warn_of_training_rows(found: Labelled, own: GroupedData | None, rows: Rows)
         log.warning("%s has training examples, which inflate the scores. %s", found.bound.table.path, remedy)
 
 
-def _failures(found: Labelled, rows: Rows, judged: Judged) -> list[FoundGroup]:
+def _validation_rows(subject: Subject) -> list[int]:
+    """Those that selected a run's checkpoint and fitted its offsets, if the table is the run's own."""
+    splits = subject.own_data.with_role(Role.VALIDATION) if subject.own_data else {}
+    return [row for split in splits.values() for row in split.rows]
+
+
+def _failures(found: Labelled, rows: Rows, judged: Judged, predictions: str) -> list[FoundGroup]:
     bound, names = found.bound, judged.answers.class_names
-    taken = {bound.label_title, bound.schema.split, bound.schema.entity, PREDICTION}
+    taken = {bound.label_title, bound.schema.split, bound.schema.entity, bound.table.title(predictions)}
     taken |= {*bound.schema.of_type("path", "text", "input", "array"), "path", "text"}
     taken |= {prefix + name for prefix in (SCORE, CALIBRATED) for name in names}
     titles = [title for title in dict.fromkeys(bound.table.titles) if title and title not in taken]

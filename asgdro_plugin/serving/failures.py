@@ -49,7 +49,7 @@ class _Question(NamedTuple):
 def found_groups(
     table: Table, titles: Sequence[str], rows: Rows, classes: Coded | None, losses: NDArray[Any], units: Codes
 ) -> list[FoundGroup]:
-    """The worst first.
+    """Those that are worse than average in both halves, with the worst first.
 
     Args:
         table: With ``titles``, the columns to search.
@@ -73,7 +73,11 @@ def found_groups(
     worse = [leaf for leaf in conditions if nodes.value[leaf].item() > nodes.value[0].item()]
     worse.sort(key=lambda leaf: -nodes.value[leaf].item())
     held_out = {conditions[leaf]: losses[~searches & (leaves == leaf)] for leaf in worse[:MOST_FOUND]}
-    return [_scored(condition, own, classes is not None) for condition, own in held_out.items() if len(own)]
+    confirmed = {
+        name: own for name, own in held_out.items() if len(own) and own.mean() > losses[~searches].mean()
+    }
+    worst_first = sorted(confirmed, key=lambda name: -confirmed[name].mean())
+    return [_scored(name, confirmed[name], classes is not None) for name in worst_first]
 
 
 def _scored(condition: str, losses: NDArray[Any], has_classes: bool) -> FoundGroup:

@@ -67,8 +67,7 @@ class PredictionsFile(Subject):
         schema = like or Schema(labels=[LABEL], groups=["group"])
         labels = labels_in(table, schema, columns_in(settings))
         labelled = with_one_label_column(table, labels) if len(labels) > 1 else table
-        label, target = LABEL if len(labels) > 1 else labels[0], like.target if like else settings.target
-        self._answers = read_answers(file, labelled, label, settings.prediction_column, target)
+        self._answers = read_answers(file, labelled, LABEL if len(labels) > 1 else labels[0], settings, like)
         names = self._answers.class_names
         inputs = {table.titles[0]: "input"} if table.held else {}
         schema = replace(

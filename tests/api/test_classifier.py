@@ -96,6 +96,7 @@ def test_a_dataframe_is_encoded_as_train_encodes_it():
     y = (frame.member == "TRUE").to_numpy()
     model = RobustClassifier(**SMALL | {"epochs": 40}).fit(frame, y, groups=y)
     assert model.schema_.inputs == {"member": "category", "age": "number"}
+    assert (model.n_features_in_, list(model.feature_names_in_)) == (2, ["member", "age"])
     later = pandas.DataFrame({"age": [35.0, np.nan], "member": [True, False]})
     assert model.predict(later).tolist() == [True, False]
 

@@ -93,12 +93,66 @@ def test_rows_are_matched_by_any_ids_or_else_by_their_order():
         (lambda a, t: a.assign(p_yes=a.p_yes * 100), "add up to 1"),
         (lambda a, t: a.assign(p_yes=a.p_yes.mask(a.index == 4)), "Row 5 of .* has no p_yes"),
         (lambda a, t: a.rename(columns={"prediction": "predicted"}), "prediction_column"),
+        (lambda a, t: a.assign(prediction=a.prediction.replace("yes", "y")), "predicts 'y'"),
+        (lambda a, t: a.rename(columns={"id": "loan_id"})[::-1], "give both columns one title"),
+        (lambda a, t: a.assign(p_yes="high"), "p_yes of .* more than numbers"),
     ],
 )
 def test_a_file_that_may_be_misread_is_refused(change, message):
     table, answers = loans(200)
     with pytest.raises(UserError, match=message):
         evaluate(change(answers, table), table)
+
+
+@pytest.mark.parametrize("name", ["-1", "none", "unknown"])
+def test_a_class_that_the_model_ignores_counts_whatever_its_name(name):
+    table, answers = loans(200)
+    table = table.assign(label=table.label.replace("no", name))
+    found = evaluate(answers[["id"]].assign(prediction="yes"), table)
+    assert (found.worst_group_acc, found.acc) == (0, (table.label == "yes").mean())
+
+    table, answers = loans(200)
+    table.loc[:19, "label"] = name
+    with pytest.raises(UserError, match="may be a class or stand for none"):
+        evaluate(answers, table)
+    found = evaluate(answers[["id", "prediction"]], table, allow_unknown_classes=True)
+    assert found.acc == (answers.prediction == table.label).mean()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda a: a.rename(columns={"p_yes": "P_Yes"}),
+        lambda a: a.rename(columns={"p_yes": "calibrated_yes"}),
+        lambda a: a.assign(p_no=1 - a.p_yes, p_value=0.3),
+    ],
+)
+def test_scores_under_other_titles(change):
+    table, answers = loans(200)
+    assert evaluate(change(answers), table).by_group == evaluate(answers, table).by_group
+
+
+def test_ids_that_differ_only_in_their_last_digits():
+    table, answers = loans(200)
+    expected = evaluate(answers, table)
+    table, answers = (each.assign(id=1.7e9 + each.id + 0.25) for each in (table, answers))
+    assert evaluate(answers[::-1], table) == expected
+
+
+def test_labels_that_come_later_are_matched_by_the_ids_that_predict_keeps(asgdro, tmp_path):
+    model = train(noisy(), "ERM", tmp_path / "run", steps=20, quiet=True)
+    new = noisy(300, seed=1).assign(id=range(300))
+    new.drop(columns=["label", "group"]).to_csv(tmp_path / "new.csv", index=False)
+    asgdro("predict", tmp_path / "run", tmp_path / "new.csv", "--output", file := tmp_path / "answers.csv")
+    assert evaluate(file, new.sort_values("x0")).group_accs == evaluate(model, new).group_accs
+
+
+def test_validation_rows_get_a_warning(asgdro, tmp_path):
+    noisy().to_csv(data := tmp_path / "t.csv", index=False)
+    train(data, "ERM", tmp_path / "run", feature_columns="*", steps=5, quiet=True)
+    splits = [[], ["--split", "val"], ["--split", "test"]]
+    said = [asgdro("evaluate", tmp_path / "run", data, *split).err for split in splits]
+    assert ["optimistic" in each for each in said] == [True, True, False]
 
 
 def test_a_file_of_numbers():
@@ -145,7 +199,7 @@ def test_it_finds_where_a_model_fails_and_nothing_much_where_it_does_not():
     assert worst.interval[0] < 0.5 < worst.interval[1] < 0.7
     level = table.assign(age=table.age.to_numpy()[::-1], town=table.town.to_numpy()[::-1])
     found = evaluate(answers, level, find_groups=True)
-    assert all(each.interval[1] > found.acc - 0.02 for each in found.found_groups)
+    assert all(each.score < found.acc + 0.02 < each.interval[1] + 0.04 for each in found.found_groups)
 
 
 def test_found_conditions_speak_of_gaps_and_dates():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from asgdro_plugin.data.custom.binding import bind
 from asgdro_plugin.data.inputs.kind import InputKind
+from asgdro_plugin.data.inputs.suspects import AN_ID, reason_in_title
 from asgdro_plugin.data.inputs.vectors import Vectors
 from asgdro_plugin.data.readers import arrays
 from asgdro_plugin.data.readers.cells import NOT_SCALAR, texts_in
@@ -27,7 +28,7 @@ class Unlabelled(NamedTuple):
     lines: Sequence[int] = ()
     """Each one's line, for a table."""
     kept: Mapping[str, Sequence[str]] = {}
-    """A table's columns of labels and groups, by title."""
+    """A table's columns of labels, groups and ids, by title."""
 
 
 def with_inputs_of(table: Table, schema: Schema, kind: InputKind, named: str | None = None) -> Schema:
@@ -82,7 +83,8 @@ def _of_table(table: Table, schema: Schema, kind: InputKind) -> Unlabelled:
 
 def _kept(table: Table, schema: Schema) -> dict[str, list[str]]:
     titles = list(map(folded, table.titles))
-    wanted = map(folded, [*schema.labels, "label", *schema.groups, "group"])
+    ids = [title for title in table.titles if reason_in_title(title) == AN_ID]
+    wanted = map(folded, [*schema.labels, "label", *schema.groups, "group", *ids])
     positions = [titles.index(name) for name in wanted if name in titles]
     return {
         table.titles[i]: texts_in(table.written_at(i))

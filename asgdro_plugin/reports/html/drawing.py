@@ -33,7 +33,7 @@ class Plot(NamedTuple):
 
 
 def new_axes(title: str, x: str, y: str, rows: int = 0) -> Axes:
-    axes = Figure(figsize=(5.4, max(3, 0.8 + 0.3 * rows)), layout="constrained").subplots()
+    axes = Figure(figsize=(5.4, max(3, 0.8 + 0.34 * rows)), layout="constrained").subplots()
     axes.set(title=title, xlabel=x, ylabel=y)
     return axes
 
