@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from asgdro_plugin.algorithms.asgdro import ASGDRO
 from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.data.grouped import Task
-from asgdro_plugin.models.frozen import FEATURES, PartlyFrozen
+from asgdro_plugin.models.frozen import FEATURES, Identity, WhollyFrozen
 from asgdro_plugin.models.networks import Featurizer, with_head
 
 WIDTH, BATCH, CLASSES, GROUPS, STEPS, ROUNDS = 384, 64, 2, 4, 300, 15
@@ -24,7 +24,7 @@ class OnFeatures(Host):
     """The network of a frozen run. Its encoder is never called, since the features are cached."""
 
     def network(self, task, settings):
-        frozen = PartlyFrozen(torch.nn.Identity(), "none", 0, None, None)
+        frozen = WhollyFrozen(torch.nn.Identity(), Identity.of(bytes(32), ""), "none", "float32")
         return with_head(Featurizer(frozen, WIDTH, settings), CLASSES, settings)
 
 

@@ -50,9 +50,9 @@ class OnClip(Algorithm, ClipModel, Caching):
         from asgdro_plugin.models.clip.frozen import FrozenClip
 
         clip = FrozenClip(self).to(device)
-        return FeatureCache(
-            clip, clip.embed, self.cache_root() if self.feature_cache else None, self.num_workers
-        )
+        clip.is_quick = self.fast_paths
+        root = self.cache_root() if self.feature_cache else None
+        return FeatureCache(clip, clip.embed, root, self.num_workers, width=clip.embedding_size)
 
     def class_words(self, task: Task) -> list[str]:
         if kind_of(task) is not Images or task.is_regression:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from asgdro_plugin.analysis.saliency import Column, Pictures
 from asgdro_plugin.files import replacing
-from asgdro_plugin.models.hub import IMAGENET_MEAN, IMAGENET_STD
+from asgdro_plugin.models.options import IMAGENET_MEAN, IMAGENET_STD
 
 INCHES_PER_CELL = 1.25
 WRONG = "#c1272d"

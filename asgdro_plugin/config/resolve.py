@@ -61,6 +61,7 @@ def resolve(job: Job, dataset: "DatasetSpec", asked: Mapping[str, Any], defaults
 
 def continued(config: RunConfig, stored: RunConfig) -> RunConfig:
     """``config`` with the defaults that a stored run began with, for all that neither of them asked for."""
+    config = config.at_commits(stored.commits)
     if steering_in(config.overrides) != steering_in(stored.overrides):  # Other defaults apply.
         return config
     kept = {

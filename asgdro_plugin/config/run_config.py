@@ -1,6 +1,7 @@
 """``RunConfig``: a run as one complete value."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +24,8 @@ STEERING = ("backbone", "pretrained", "trainable_blocks")
 _CONDITIONS = ("steps", "checkpoint_freq", "holdout_fraction", "uda_holdout_fraction", "task")
 _PLACING = ("algorithm", "variant", "fresh_trial", "test_envs", "hparams_seed", "trial_seed", "seed", "fold")
 _PATHS = ("output_dir", "data_dir", "cache_dir")
+_READ_ONE_WAY = re.compile(r"|small_cnn|mlp|linear|own module .*|(?!.*clip)\w+\.\w+_in\d+k")
+"""The backbones that ``native_encoder`` leaves as they are: ours, a user's, and timm's for ImageNet."""
 
 
 def is_path(dataset: str) -> bool:
@@ -69,7 +72,7 @@ class RunConfig:
     incidental: frozenset[str] = frozenset()
     """Those that leave results alone, such as limits and the number of workers."""
     weights: Mapping[str, str] = field(default_factory=dict)
-    """For each path of local weights among the hyperparameters, the digest that stands for it."""
+    """For each model among the hyperparameters, what stands for it: a digest, or its name at a commit."""
     chosen_seed: int = 0
     """``flags.seed`` if a user chose it, and 0 if a sweep derived it from the trial and the draw."""
     twins: Mapping[str, Any] = field(default_factory=dict)
@@ -107,12 +110,28 @@ class RunConfig:
 
     @cached_property
     def counted(self) -> dict[str, Any]:
-        """The hyperparameters that decide results, with local weights as their digests."""
+        """The hyperparameters that decide results, with each model as what stands for it."""
         values = {name: value for name, value in self.hparams.items() if name not in self.incidental}
+        if _READ_ONE_WAY.fullmatch(values.get("backbone") or ""):
+            values.pop("native_encoder", None)
         for name, value in values.items() if self.weights else ():
             if isinstance(value, str):
                 values[name] = self.weights.get(value, value)
         return values
+
+    @cached_property
+    def commits(self) -> dict[str, str]:
+        """Those of ``weights`` that are on the Hub."""
+        return {name: known for name, known in self.weights.items() if "@" in known}
+
+    @cached_property
+    def pinned(self) -> dict[str, Any]:
+        """The hyperparameters as the run reads them, with each model on the Hub at its commit."""
+        return {n: self.commits.get(v, v) if isinstance(v, str) else v for n, v in self.hparams.items()}
+
+    def at_commits(self, commits: Mapping[str, str]) -> "RunConfig":
+        """With those of a run or a sweep that began earlier, whatever the Hub has now."""
+        return replace(self, weights={**self.weights, **commits}) if commits else self
 
     @cached_property
     def overrides(self) -> dict[str, Any]:
@@ -141,7 +160,7 @@ class RunConfig:
         return {"dataset": self.dataset, **placing, **grouping, **self.conditions, **hparams}
 
     def knowing(self, weights: Mapping[str, str]) -> "RunConfig":
-        """Where it knows local weights by their path alone, they are taken to be those of ``weights``."""
+        """Where it knows a model by its path or name alone, that is taken to be the one of ``weights``."""
         return replace(self, weights={**weights, **self.weights}) if weights else self
 
     def to_json(self) -> dict[str, Any]:

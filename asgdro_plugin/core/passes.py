@@ -1,5 +1,6 @@
 """The forward and backward passes of one step, up to the gradient that the optimiser follows."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -78,8 +79,14 @@ class Passes:
         return reweighting
 
     def require_finite(self, *values: Tensor) -> None:
-        checks = [value.abs() < torch.inf for value in values]  # Half the operations of `isfinite`.
-        *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
+        if self.replicas.distributed or not all(each.is_cpu for each in (*values, self._ids)):
+            checks = [value.abs() < torch.inf for value in values]  # Half the operations of `isfinite`.
+            *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
+        else:  # Reading a number on a CPU costs no wait.
+            finite, ids_are_valid = (
+                [math.isfinite(value.item()) for value in values],
+                bool(self._ids_are_valid),
+            )
         if not ids_are_valid:
             raise self.batch.id_error()
         if not all(finite):
@@ -135,7 +142,7 @@ class Passes:
             shares = log_weights.exp() / counts
             for rows in parts:
                 losses = kept.pop() if kept else losses_of(rows)
-                self._backward((losses * shares[ids_of(rows)].to(losses)).sum())
+                self._backward(losses, shares[ids_of(rows)].to(losses))
 
         self._attempt_on_examples(forward)
         counts = self._counts.clamp(min=1)
@@ -187,9 +194,9 @@ class Passes:
             for rows in self.batch.slices(chosen, self.options.micro_batch):
                 self._start_of_pass.restore()
                 losses = self.batch.losses(rows)
-                share = losses.sum() / count.to(losses)
-                self._backward(share)
-                mean.add_(share.detach().to(mean))
+                shares = count.to(losses).reciprocal().expand_as(losses)
+                self._backward(losses, shares)
+                mean.add_((losses.detach() * shares).sum().to(mean))
 
         self._attempt_on_examples(accumulate)
         return self.replicas.sum_(mean)
@@ -198,8 +205,9 @@ class Passes:
         if self.batch.size:  # A rank may have run out of examples.
             self.replicas.attempt(work)
 
-    def _backward(self, loss: Tensor) -> None:
-        (loss if self.scaler is None else self.scaler.scale(loss)).backward()
+    def _backward(self, losses: Tensor, shares: Tensor) -> None:
+        """Accumulate the gradient of ``Σ shares · losses``."""
+        losses.backward(shares if self.scaler is None else self.scaler.scale(shares))
 
     def _sum_gradients(self, others: Sequence[Tensor] = ()) -> None:
         self.replicas.sum_gradients([*self.parameters, *others])

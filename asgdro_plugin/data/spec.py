@@ -68,7 +68,7 @@ class DataRequest:
     def of(cls, config: RunConfig) -> "DataRequest":
         flags = config.flags
         return cls(
-            hparams=config.hparams,
+            hparams=config.pinned,
             data_dir=flags.data_dir,
             test_envs=config.test_envs,
             trial_seed=flags.trial_seed,

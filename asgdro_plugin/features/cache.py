@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,18 +14,22 @@ from rich.filesize import decimal
 from torch import Tensor
 
 from asgdro_plugin import progress
-from asgdro_plugin.data.batches import InOrder, load_batches, to_device
+from asgdro_plugin.data.batches import Batch, load_batches, to_device
 from asgdro_plugin.data.fingerprint import digest
 from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split, in_batches
 from asgdro_plugin.data.inputs.images import ImageFiles
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.data.inputs.texts import Tokens
+from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.features.digests import file_digests, stamp_of
 from asgdro_plugin.features.store import ShardStore
-from asgdro_plugin.models.frozen import FEATURES, Frozen
+from asgdro_plugin.features.threads import side_by_side
+from asgdro_plugin.models.frozen import FEATURES, Frozen, same_in_every_job
 from asgdro_plugin.models.full_precision import full_precision
+from asgdro_plugin.models.products import has_bfloat16
 
 log = logging.getLogger(__name__)
 BATCH_SIZE = 32
+PIXELS_FOR_A_CORE, TOKENS_FOR_A_CORE = 4 * 224**2, 1024  # Larger batches fall out of its cache.
 MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
@@ -44,6 +48,8 @@ class FeatureCache:
     workers: int | None = None
     by_token: bool = False
     """Whether there is a row of features for each token of a text."""
+    width: int | None = None
+    """That of an example's one vector, where it is known without encoding any."""
 
     def over(self, data: GroupedData, wrap: Callable[["Features"], Source]) -> GroupedData:
         """The same splits over features, except those whose inputs are randomly augmented."""
@@ -79,15 +85,18 @@ class Features:
         self._stamps: dict[int, bytes] = {}
         self._sizes: dict[int, int] = {}
         self._in_memory: dict[int, bytes] = {}
-        (sample,) = self._encoded(source.load(rows[:1]))
+        sample = torch.zeros(cache.width) if cache.width else self._encoded_now(source.load(rows[:1]))[0]
         self._shape = (-1, *sample.shape[1:])  # An entry's first axis may count tokens.
         self._unit_bytes = (sample[0] if cache.by_token else sample).nbytes
         if cache.root:
-            precision = next(cache.frozen.model.parameters()).dtype
-            recipe = repr([cache.frozen.encoder_key, precision, getattr(source, "recipe", None)])
+            frozen = cache.frozen
+            precision = frozen.dtype if frozen.precision == "float32" else frozen.precision
+            recipe = repr([frozen.known_as.features, precision, getattr(source, "recipe", None)])
             self._store = ShardStore(cache.root / "features" / digest(recipe.encode()).hex())
             if isinstance(source, ImageFiles):
                 self._key_by_files(source, rows, cache.root)
+            elif isinstance(source, Tokens) and not cache.by_token:
+                self._key_by_texts(source, rows)
             else:
                 self._key_by_values(rows)
 
@@ -98,6 +107,11 @@ class Features:
         for row, content in zip(rows.tolist(), contents, strict=True):
             edit = source.edits.get(row)
             self._keys[row] = digest(content + repr(edit).encode()) if edit else content
+
+    def _key_by_texts(self, source: Tokens, rows: Rows) -> None:
+        """Key each text as it is written, so that finding it needs no tokenizer."""
+        for row, text in zip(rows.tolist(), source.texts_at(rows), strict=True):
+            self._keys[row] = digest(text.encode(errors="surrogatepass"))
 
     def _key_by_values(self, rows: Rows) -> None:
         """Key each example by its shape, type and values."""
@@ -118,8 +132,7 @@ class Features:
         if not missing:
             return
         self._announce(store, [row_of[key] for key in missing])
-        # Texts of like length need little padding.
-        keys = sorted(row_of, key=lambda key: self._size_of(row_of[key]))
+        keys = list(row_of)
         count = min(MOST_SHARES, math.ceil(len(keys) / EXAMPLES_FOR_A_SHARE))
         left = len(missing)
         with progress.task("Computing features", left) as advance, closing(store.shares(count)) as shares:
@@ -139,6 +152,9 @@ class Features:
         log.info(
             "Caching the features of %s examples: %s in %s.", f"{len(rows):,}", decimal(needed), store.folder
         )
+        frozen = self._cache.frozen
+        if frozen.precision == "bfloat16" and frozen.identity.is_cpu and not has_bfloat16():
+            warn_once("This CPU cannot multiply in bfloat16, so feature_precision gains no speed here.")
         if needed > store.free_bytes():
             raise UserError(
                 f"The cache needs {decimal(needed)}, but its disk has {decimal(store.free_bytes())} free. "
@@ -147,27 +163,57 @@ class Features:
 
     def _fill(self, store: ShardStore, rows: list[int], advance: Callable[[int], None]) -> bool:
         """Compute and store these rows' features, and return whether the store has room for more."""
-        split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
-        order = InOrder(len(rows), BATCH_SIZE)
         device = self._cache.frozen.identity.device
+        is_shared_out = device.type == "cpu" and self._cache.frozen.is_quick
+        plan = self._batches_of(rows, is_small=is_shared_out)
+        split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
         batches = load_batches(
-            split, order, order.numbers, seed=0, workers=self._cache.workers, device=device
+            split, plan.__getitem__, range(len(plan)), seed=0, workers=self._cache.workers, device=device
         )
+
+        def encoded(batch: Batch) -> tuple[list[int], list[Tensor]]:
+            return batch.groups.tolist(), self._encoded(batch.inputs)
+
+        results = side_by_side(encoded, batches) if is_shared_out else (encoded(each) for each in batches)
+        with _alike_everywhere(), closing(batches), closing(results):
+            return self._write_as_they_come(store, results, advance)
+
+    def _batches_of(self, rows: list[int], *, is_small: bool) -> list[Rows]:
+        """Positions among the rows. Texts of like length go together, so as to need little padding."""
+        if not isinstance(self.source, Tokens):
+            first = self.source.load(np.array(rows[:1]))
+            pixels = first[0, 0].numel() if isinstance(first, Tensor) and is_small else 1
+            return in_batches(np.arange(len(rows)), min(BATCH_SIZE, max(2, PIXELS_FOR_A_CORE // pixels)))
+        lengths = self.source.lengths(np.array(rows))
+        batches: list[list[int]] = [[]]
+        for position in np.argsort(lengths, kind="stable").tolist():
+            size = len(batches[-1])
+            if size and (size * lengths[position] >= TOKENS_FOR_A_CORE if is_small else size == BATCH_SIZE):
+                batches.append([])
+            batches[-1].append(position)
+        return list(map(np.array, batches))
+
+    def _write_as_they_come(
+        self,
+        store: ShardStore,
+        results: Iterator[tuple[list[int], list[Tensor]]],
+        advance: Callable[[int], None],
+    ) -> bool:
         unsaved: dict[bytes, bytes] = {}
-        saved_at = time.monotonic()
+        saved_at, size = time.monotonic(), 0
         try:
-            for batch in batches:
-                unsaved |= self._entries(batch.groups.tolist(), self._encoded(batch.inputs))
-                advance(len(batch.groups))
+            for rows, features in results:
+                unsaved |= self._entries(rows, features)
+                size += sum(each.nbytes for each in features)
+                advance(len(rows))
                 is_late = time.monotonic() - saved_at > SECONDS_BETWEEN_WRITES
-                if is_late or sum(map(len, unsaved.values())) > MOST_BYTES_BETWEEN_WRITES:
+                if is_late or size > MOST_BYTES_BETWEEN_WRITES:
                     has_room = store.write(unsaved)
-                    unsaved, saved_at = {}, time.monotonic()
+                    unsaved, saved_at, size = {}, time.monotonic(), 0
                     if not has_room:
                         break
         finally:
             has_room = store.write(unsaved)
-            batches.close()
         return has_room
 
     def _entries(self, rows: Sequence[int], features: Sequence[Tensor]) -> dict[bytes, bytes]:
@@ -179,10 +225,12 @@ class Features:
         return {self._keys[row]: each.numpy().tobytes() for row, each in zip(rows, features, strict=True)}
 
     def _encoded(self, inputs: Inputs) -> list[Tensor]:
-        # TF32 would make an entry depend on the GPU that filled it.
-        with full_precision(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            outputs = self._cache.encode(to_device(inputs, self._cache.frozen.identity.device)).float().cpu()
+        outputs = self._cache.encode(to_device(inputs, self._cache.frozen.identity.device)).float().cpu()
         return list(outputs) if not self._cache.by_token else _unpadded(outputs, inputs[MASK])
+
+    def _encoded_now(self, inputs: Inputs) -> list[Tensor]:
+        with _alike_everywhere():
+            return self._encoded(inputs)
 
     def _stored(self, row: int) -> bytes | None:
         content = self._store.get(self._keys[row]) if self._store else None
@@ -195,7 +243,7 @@ class Features:
         """These rows' features. Where each token has its own, the examples come end to end."""
         stored = [self._in_memory.get(row) or self._stored(row) for row in rows.tolist()]
         if lacking := [place for place, content in enumerate(stored) if not content]:
-            features = self._encoded(self.source.load(rows[lacking]))
+            features = self._encoded_now(self.source.load(rows[lacking]))
             if self._store:
                 self._store.write(self._entries(rows[lacking].tolist(), features))
             for place, each in zip(lacking, features, strict=True):
@@ -220,6 +268,14 @@ class Named:
         padded = found.new_zeros(*tokens[MASK].shape, found.shape[-1])
         padded[tokens[MASK].bool()] = found
         return {**tokens, FEATURES: padded}
+
+
+@contextmanager
+def _alike_everywhere() -> Iterator[None]:
+    """TF32 would make an entry depend on the GPU that filled it, and a draw would shift the run's own."""
+    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    with full_precision(), exact, same_in_every_job():
+        yield
 
 
 def _unpadded(batch: Tensor, mask: Tensor) -> list[Tensor]:

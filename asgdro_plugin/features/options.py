@@ -19,5 +19,7 @@ class Caching(Settings):
 
     def cache_files(self) -> list[Path]:
         """The files that we wrote there, whatever else the folder holds."""
-        found = [*self.cache_root().glob("features/*/*"), *self.cache_root().glob("files/*")]
+        found = [
+            file for part in ("features/*", "files", "facts") for file in self.cache_root().glob(f"{part}/*")
+        ]
         return [file for file in found if file.suffix in (".shard", ".partial")]

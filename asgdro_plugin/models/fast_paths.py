@@ -1,4 +1,4 @@
-"""Quicker ways to call an image network, each equal to the plain call up to rounding.
+"""Quicker ways to call a network, each equal to the plain call up to rounding.
 
 None changes the network, so its checkpoints and its parameters' layout stay the usual ones.
 """
@@ -19,6 +19,7 @@ from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.models.batch_norm_paths import Fold, find_folds, folding
 from asgdro_plugin.models.modes import evaluating
 from asgdro_plugin.models.networks import batch_norms
+from asgdro_plugin.models.products import quick_products
 
 PROBE_BATCH = 2
 
@@ -31,6 +32,7 @@ class FastPaths:
     one_pixel_convolutions: bool = False
     splits_batch_norm: bool = False
     folds: tuple[Fold, ...] = ()
+    products: bool = False
 
     @classmethod
     def of(cls, network: nn.Module, input_shape: Sequence[int]) -> "FastPaths":
@@ -64,13 +66,20 @@ class FastPaths:
         return images.contiguous(memory_format=torch.channels_last) if gains and images.ndim == 4 else images
 
     def call(self, network: nn.Module, images: Tensor) -> Tensor:
-        # Both trade arithmetic for more and smaller operations, which is known to pay only on a CPU.
+        if self == NO_FAST_PATHS:
+            plain: Tensor = network(images)
+            return plain
+        # The first two trade arithmetic for more and smaller operations, which is known to pay only on a CPU.
         with (
             OnePixelConvolutions() if self.one_pixel_convolutions and images.is_cpu else nullcontext(),
             folding(network, self.folds, len(images)) if self.folds and images.is_cpu else nullcontext(),
+            quick_products(is_on=self.products),
         ):
             outputs: Tensor = network(self.laid_out(images))
         return outputs
+
+
+NO_FAST_PATHS = FastPaths()
 
 
 class OnePixelConvolutions(TorchFunctionMode):

@@ -1,9 +1,9 @@
 """Weights that move with a model but are neither trained nor saved, and a backbone that is partly such."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.blocks import last_blocks
+from asgdro_plugin.models.products import frozen_pass
 
 FEATURES = "features"
 
@@ -23,22 +24,50 @@ def same_in_every_job() -> Iterator[None]:
         yield
 
 
+def standardised(features: Tensor) -> Tensor:
+    """Each example's by itself, so that one learning rate suits a head on any backbone."""
+    return F.layer_norm(features, features.shape[1:])
+
+
+class Identity(NamedTuple):
+    """What a frozen model is known by, as two hashes."""
+
+    weights: str
+    """A checkpoint holds it."""
+    features: str
+    """It also covers whatever else changes the features, and keys the cache."""
+
+    @classmethod
+    def of(cls, digest: bytes, description: str) -> "Identity":
+        return cls(digest.hex(), hashlib.sha256(digest + description.encode()).hexdigest()[:32])
+
+
 class Frozen(nn.Module):
     """Its state is ``identity``, a hash of the weights, which loading verifies."""
 
     identity: Tensor
     model: Any
+    is_quick = True
+    """Its method turns this off with ``fast_paths``."""
 
-    def __init__(self, model: nn.Module, digest: bytes, description: str, refusal: str) -> None:
-        """``description`` holds whatever else changes the features."""
+    def __init__(self, model: nn.Module | None, known_as: Identity, precision: str, refusal: str) -> None:
+        """Without ``model``, a subclass supplies that on first use."""
         super().__init__()
-        vars(self)["model"] = model  # Not a submodule, so it stays in eval mode and out of state_dict.
-        self.register_buffer("identity", torch.tensor(list(digest), dtype=torch.uint8))
-        self.encoder_key = hashlib.sha256(digest + description.encode()).hexdigest()[:32]
-        self._refusal = refusal
+        if model is not None:
+            vars(self)["model"] = model  # Not a submodule, so it stays in eval mode and out of state_dict.
+        self.register_buffer(
+            "identity", torch.tensor(list(bytes.fromhex(known_as.weights)), dtype=torch.uint8)
+        )
+        self.known_as, self.precision, self.dtype, self._refusal = known_as, precision, torch.float32, refusal
+
+    def passing(self) -> AbstractContextManager[None]:
+        """Around a pass of the model with no gradient."""
+        return frozen_pass(self.identity.device, self.precision, is_quick=self.is_quick)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Frozen":
-        self.model._apply(fn)
+        if "model" in vars(self):
+            self.model._apply(fn)
+        self.dtype = fn(torch.zeros(0, dtype=self.dtype, device=self.identity.device)).dtype
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -50,40 +79,26 @@ class Frozen(nn.Module):
         super()._load_from_state_dict(*arguments)
 
 
-class PartlyFrozen(Frozen):
-    """A backbone whose last blocks, if any, are its only parameters.
+class WhollyFrozen(Frozen):
+    """A backbone with no parameter. It takes inputs, or what ``frozen_part`` made of them."""
 
-    It takes inputs, or what ``frozen_part`` made of them. Each example's outputs are standardised, so that
-    one learning rate suits a head on any backbone.
-    """
+    blocks, needs_tokens = 0, False
 
-    def __init__(self, model: nn.Module, name: str, blocks: int, probe: Any, carrier: Any) -> None:
-        """``probe`` is a batch of two inputs. ``carrier`` is one other image, or as many other texts."""
-        if any(isinstance(layer, nn.DataParallel) and layer.device_ids for layer in model.modules()):
-            raise UserError(f"{name} cannot be frozen inside DataParallel. Remove that, or trainable_blocks.")
-        model.eval()  # On its own line, since DomainBed's networks return None from it.
-        cut, later = last_blocks(model, blocks, probe, carrier) if blocks else (None, [])
-        trained = nn.ModuleDict({part.replace(".", "/"): model.get_submodule(part) for part in later})
-        moving = {id(tensor) for tensor in trained.state_dict(keep_vars=True).values()}
-        fixed = [tensor for tensor in model.state_dict(keep_vars=True).values() if id(tensor) not in moving]
-        # Without their names, which change between a library's releases.
-        digests = sorted(hashlib.sha256(tensor.detach().contiguous().numpy()).digest() for tensor in fixed)
-        hooks = [hook for layer in model.modules() for hook in layer._forward_pre_hooks.values()]
-        configs = [_without_place(vars(layer).get("config")) for layer in model.children()]
+    def __init__(self, model: nn.Module | None, known_as: Identity, name: str, precision: str) -> None:
         refusal = (
             f"This checkpoint was trained on other frozen weights than {name!r} has here. "
             "Use the backbone, pretrained and trainable_blocks that it was trained with."
         )
-        description = repr([model, later, hooks, configs])
-        super().__init__(model, hashlib.sha256(b"".join(digests)).digest(), description, refusal)
-        model.requires_grad_(False)
-        self.trained, self.name, self.blocks = trained.requires_grad_(True), name, blocks
-        self._cut, self._carrier = cut, carrier
-        self.needs_tokens = bool(cut) and isinstance(probe, Mapping)
+        super().__init__(model, known_as, precision, refusal)
+        self.name = name
 
-    @torch.no_grad()
     def encode(self, inputs: Any) -> Tensor:
-        return self._cut.before(inputs) if self._cut else self.model(inputs)
+        model = self.model  # It may load now, which is no part of the pass.
+        with self.passing():
+            return self._frozen_pass(model, inputs).to(self.dtype)
+
+    def _frozen_pass(self, model: nn.Module, inputs: Any) -> Tensor:
+        return standardised(model(inputs).to(self.dtype))
 
     def frozen_part(self, inputs: Any) -> Mapping[str, Tensor]:
         if isinstance(inputs, Mapping) and FEATURES in inputs:
@@ -94,18 +109,57 @@ class PartlyFrozen(Frozen):
         is_raw = not (isinstance(inputs, Mapping) and FEATURES in inputs)
         # A gradient for the inputs, or a map of a frozen layer, needs the whole pass.
         is_whole = is_raw and ("whole" in self._modules or getattr(inputs, "requires_grad", False))
-        features = self.model(inputs) if is_whole else self._trained_part(self.frozen_part(inputs))
-        return F.layer_norm(features, features.shape[1:])
+        return standardised(self.model(inputs)) if is_whole else self._trained_part(self.frozen_part(inputs))
+
+    def _trained_part(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return inputs[FEATURES]
+
+    def expose(self) -> None:
+        """Show every layer under its own name, for analysis."""
+        self.whole = self.model
+
+
+class PartlyFrozen(WhollyFrozen):
+    """A backbone whose last blocks are its only parameters."""
+
+    def __init__(
+        self, model: nn.Module, name: str, precision: str, blocks: int, probe: Any, carrier: Any, reading: str
+    ) -> None:
+        """``probe`` is a batch of two inputs. ``carrier`` is one other image, or as many other texts."""
+        cut, later = last_blocks(model, blocks, probe, carrier)
+        super().__init__(model, identity_of(model, reading, later), name, precision)
+        self.trained = nn.ModuleDict({part.replace(".", "/"): model.get_submodule(part) for part in later})
+        model.requires_grad_(False)
+        self.trained.requires_grad_(True)
+        self.blocks, self.needs_tokens = blocks, isinstance(probe, Mapping)
+        self._cut, self._carrier = cut, carrier
+
+    def _frozen_pass(self, model: nn.Module, inputs: Any) -> Tensor:
+        return self._cut.before(inputs)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # It would not notice that a hook is new.
     def _trained_part(self, inputs: Mapping[str, Tensor]) -> Tensor:
         hidden, tokens = inputs[FEATURES], {name: part for name, part in inputs.items() if name != FEATURES}
-        return self._cut.after(hidden, tokens or self._carrier.to(hidden)) if self._cut else hidden
+        return standardised(self._cut.after(hidden, tokens or self._carrier.to(hidden)))
 
     def expose(self) -> None:
-        """Show every layer under its own name, for analysis."""
         del self.trained
-        self.whole = self.model
+        super().expose()
+
+
+def identity_of(model: nn.Module, reading: str, trained: Sequence[str] = ()) -> Identity:
+    """``reading`` is what its repository states beside the weights, and ``trained`` names submodules."""
+    parts = (model.get_submodule(name).state_dict(keep_vars=True) for name in trained)
+    moving = {id(tensor) for part in parts for tensor in part.values()}
+    fixed = [tensor for tensor in model.state_dict(keep_vars=True).values() if id(tensor) not in moving]
+    # Without their names, which change between a library's releases.
+    digests = sorted(hashlib.sha256(tensor.detach().contiguous().numpy()).digest() for tensor in fixed)
+    hooks = [hook for layer in model.modules() for hook in layer._forward_pre_hooks.values()]
+    configs = [
+        _without_place(vars(layer).get("config")) for layer in model.modules() if "config" in vars(layer)
+    ]
+    digest = hashlib.sha256(b"".join(digests) + reading.encode()).digest()
+    return Identity.of(digest, repr([model, trained, hooks, configs[:1], "standardised"]))
 
 
 def _without_place(config: Any) -> dict[str, Any]:

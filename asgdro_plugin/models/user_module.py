@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.models.hub import USER_MODULE
+from asgdro_plugin.models.encoders.preprocessing import ResizeInput
 from asgdro_plugin.models.modes import evaluating
-from asgdro_plugin.models.preprocessing import ResizeInput
+from asgdro_plugin.models.options import USER_MODULE
 from asgdro_plugin.models.training_probe import (
     Answer,
     Forms,

@@ -1,4 +1,4 @@
-"""The models for vectors, and for tensors that may be vectors."""
+"""The models for vectors."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,12 +6,8 @@ from itertools import pairwise
 from torch import nn
 
 from asgdro_plugin.errors import UserError, match_name
-from asgdro_plugin.models.networks import Featurizer, image_classifier, with_head
+from asgdro_plugin.models.networks import Featurizer, with_head
 from asgdro_plugin.models.options import Network
-
-
-def tensor_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Module:
-    return (vector_classifier if len(input_shape) == 1 else image_classifier)(input_shape, n_outputs, hparams)
 
 
 def vector_classifier(input_shape: Sequence[int], n_outputs: int, hparams: Network) -> nn.Module:

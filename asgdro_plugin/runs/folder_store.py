@@ -35,7 +35,7 @@ class FolderStore(Store):
     track: Callable[[Sequence[Record]], None] = lambda records: None
 
     def labels(self) -> Record:
-        return {"args": self.config.args, "hparams": dict(self.config.hparams), **stamp()}
+        return {"args": self.config.args, "hparams": dict(self.config.pinned), **stamp()}
 
     def save(self, state: FitState) -> None:
         training = state.training_state()

@@ -21,12 +21,14 @@ from asgdro_plugin.config.run_config import RunConfig, steering_in
 from asgdro_plugin.data.copies import FileDigests
 from asgdro_plugin.data.fingerprint import Fingerprint, fingerprint_of, hash_of
 from asgdro_plugin.data.grouped import GroupedData
+from asgdro_plugin.data.inputs.texts import Texts
 from asgdro_plugin.data.schema import Schema
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec
 from asgdro_plugin.datasets.lookup import DATASETS, find_dataset
 from asgdro_plugin.errors import UserError, require_extra, warn_once
 from asgdro_plugin.features.digests import file_digests
 from asgdro_plugin.features.options import Caching
+from asgdro_plugin.models.hub import pinned
 
 if TYPE_CHECKING:
     from asgdro_plugin.algorithms.methods.method import Method
@@ -45,13 +47,14 @@ class Plan:
 
     @classmethod
     def of(cls, config: RunConfig) -> "Plan":
-        """For a config that was resolved earlier, as a sweep's is. Its weights may have changed since."""
+        """For a config that was resolved earlier, as a sweep's is. Local weights may have changed since."""
         dataset = dataset_of(config.flags, config.hparams)
-        return cls(replace(config, weights=weights_digests(config.hparams)), dataset)
+        now = replace(config, weights=known_weights(config.hparams, dataset, config.commits))
+        return cls(now, dataset)
 
     @cached_property
     def algorithm(self) -> Algorithm:
-        return ALGORITHMS.find(self.config.flags.algorithm).of(self.config.hparams)
+        return ALGORITHMS.find(self.config.flags.algorithm).of(self.config.pinned)
 
     @property
     def request(self) -> DataRequest:
@@ -127,7 +130,7 @@ def plan(job: Job, dataset: DatasetSpec | None = None, defaults_of: DefaultsOf =
     asked = _asked(given, job, algorithm, dataset)
     defaults = defaults_of(algorithm, dataset, steering_in(asked))
     config = resolve(replace(job, algorithm=algorithm.__name__), dataset, asked, defaults)
-    config = replace(config, weights=weights_digests(config.hparams))
+    config = replace(config, weights=known_weights(config.hparams, dataset, {}))
     if config.hparams.get("infer_groups"):
         usual = defaults_of(ALGORITHMS.find("ERM"), dataset, steering_in(asked))
         config = replace(config, twins=draw(usual.space) | asked_of_twins(asked, defaults.incidental))
@@ -148,11 +151,18 @@ def digests_for(hparams: Mapping[str, Any]) -> FileDigests:
     return lambda paths: file_digests(paths, root)[0]
 
 
-def weights_digests(hparams: Mapping[str, Any]) -> dict[str, str]:
-    """For each path of local weights, what stands for them wherever they lie."""
-    digests = {}
-    for place in (value for name, value in hparams.items() if value and traits_of(name).may_be_path):
+def known_weights(
+    hparams: Mapping[str, Any], dataset: DatasetSpec, commits: Mapping[str, str]
+) -> dict[str, str]:
+    """What stands for each model: a digest of local files, or its commit, unless ``commits`` has one."""
+    digests = dict(commits)
+    for name, place in hparams.items():
+        if not (place and traits_of(name).may_be_path) or place in commits:
+            continue
         path = Path(place)
+        if name != "clip_backbone" and hparams.get("pretrained"):
+            at_commit = pinned(place, may_be_timms=dataset.input_kind != Texts.name)
+            digests |= {place: at_commit} if at_commit != place else {}
         if path.is_absolute() and path.exists():
             inside = (file for file in path.glob("[!.]*") if file.is_file() and file.suffix != ".md")
             files = sorted(inside) if path.is_dir() else [path]

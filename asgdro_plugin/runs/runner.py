@@ -16,6 +16,8 @@ from asgdro_plugin.data.grouped import Coded, GroupedData
 from asgdro_plugin.data.inferred import with_inferred_groups
 from asgdro_plugin.data.small_groups import headline_groups
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.features.options import Caching
+from asgdro_plugin.features.text_checks import refuse_unknown_tokens, warn_of_cut_texts
 from asgdro_plugin.files import write_text
 from asgdro_plugin.models.user_module import check_trains_alike, weights_digest
 from asgdro_plugin.registry import warn_of_broken_plugins
@@ -125,6 +127,9 @@ def _prepared(
     for warning in data.warnings:
         log.warning("%s", warning)
     schedule, is_hard = _settled_earlier(folder)
+    if plan.dataset.is_custom and not schedule:
+        refuse_unknown_tokens(data, Caching.of(plan.config.hparams).cache_root())
+    warn_of_cut_texts(data)
     schedule = schedule or plan.schedule(data)
     files = {SPLIT: data.split_csv}
     if plan.config.hparams.get("infer_groups"):

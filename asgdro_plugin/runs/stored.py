@@ -22,7 +22,7 @@ from asgdro_plugin.data.schema import Schema
 from asgdro_plugin.data.spec import IN_MEMORY, DatasetSpec
 from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import UserError, first_line
-from asgdro_plugin.models.hub import USER_MODULE
+from asgdro_plugin.models.options import USER_MODULE
 from asgdro_plugin.models.user_module import UserNetwork, name_of
 from asgdro_plugin.runs.checkpoints import fitting_weights, load_checkpoint
 from asgdro_plugin.runs.folder import RunFolder

@@ -19,10 +19,12 @@ from asgdro_plugin.data.grouped import Inputs
 from asgdro_plugin.data.target import Number, Target
 from asgdro_plugin.errors import UserError, first_line, require_extra
 from asgdro_plugin.files import require_new_output, write_text
+from asgdro_plugin.models.frozen import Frozen
 from asgdro_plugin.runs.trained_model import TrainedModel
 from asgdro_plugin.serving import table_graph
 from asgdro_plugin.serving.recipes import made_up_batch, preprocessing_of, takes_raw_values
 
+log = logging.getLogger(__name__)
 OPSET = 18  # The exporter's own, so nothing is converted, and the first with antialiased resizing
 TRACED_SIZE, CHECKED_SIZES = 2, (1, 5)
 TOLERANCE = 1e-3  # As a share of the largest logit, or of 1
@@ -47,6 +49,12 @@ def check_can_export(output: Path) -> None:
 def export(model: TrainedModel, output: Path) -> Exported:
     check_can_export(output)
     model = deepcopy(model).cpu().eval()  # Tracing needs its frozen parts laid open.
+    for part in model.modules():
+        if isinstance(part, Frozen) and part.precision != "float32":
+            log.warning(
+                "The export computes its features in float32, so its scores differ slightly from the run's."
+            )
+            part.precision = "float32"
     traced = made_up_batch(model, TRACED_SIZE)
     checked, expected = zip(*(_made_up_case(model, size) for size in CHECKED_SIZES), strict=True)
     preprocessing, texts = preprocessing_of(model, output.stem)

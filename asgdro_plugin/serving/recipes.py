@@ -21,6 +21,8 @@ def made_up_batch(model: TrainedModel, size: int) -> Inputs:
     kind, task, random = model.input_kind, model.method.task, np.random.default_rng(size)
     if isinstance(kind, Texts):
         texts = [" ".join(random.choice(WORDS, size + 2 * row + 1)) for row in range(size)]
+        if not kind.tokenizer.cuts and size > 1:  # One takes several windows.
+            texts[0] = " ".join(random.choice(WORDS, size * kind.tokenizer.frame.length))
         return kind.sources(texts).plain.load(np.arange(size))
     if _takes_pictures(model):
         return model.preprocess(
@@ -69,9 +71,12 @@ def preprocessing_of(model: TrainedModel, stem: str) -> tuple[dict[str, Any], di
 def _step(transform: Any) -> dict[str, Any]:
     """Under torchvision's names. They resize a PIL picture as Pillow does."""
     name = getattr(transform, "__name__", type(transform).__name__).strip("_").removeprefix("Maybe")
-    values = {key: getattr(transform, key) for key in ("size", "mean", "std") if hasattr(transform, key)}
+    values = {
+        key: getattr(transform, key) for key in ("size", "fill", "mean", "std") if hasattr(transform, key)
+    }
     notes = {
         "ToTensor": "Divide by 255, and put the channels first.",
+        "Padded": "Scale the longer side to the size, and centre the picture on a square of the fill.",
         "standardised": "Give each channel of each image mean 0 and sample deviation 1.",
     }
     values |= {"interpolation": transform.interpolation.value} if hasattr(transform, "interpolation") else {}
@@ -79,10 +84,10 @@ def _step(transform: Any) -> dict[str, Any]:
 
 
 def _of_texts(kind: Texts, stem: str) -> tuple[dict[str, Any], dict[str, str]]:
-    tokenizer = kind.tokenizer
-    about = {"kind": "texts", "max_length": min(kind.max_token_length, tokenizer.model_max_length)}
+    tokenizer = kind.tokenizer.loaded
+    about = {"kind": "texts", "max_length": kind.tokenizer.frame.length if kind.tokenizer.cuts else None}
     if not tokenizer.is_fast:
-        return about | {"tokenizer_name": tokenizer.name_or_path}, {}
+        return about | {"tokenizer_name": kind.tokenizer.name}, {}
     kind.sources(["a"]).plain.load(np.arange(1))  # That leaves our padding and truncation set.
     return about | {"tokenizer_file": stem + TOKENIZER}, {
         stem + TOKENIZER: tokenizer.backend_tokenizer.to_str()

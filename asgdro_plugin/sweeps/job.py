@@ -9,6 +9,7 @@ from typing import Any
 from asgdro_plugin.config.fields import parse_json
 from asgdro_plugin.config.run_config import RunConfig
 from asgdro_plugin.config.run_key import RunKey
+from asgdro_plugin.models.hub import PINNED, split_revision
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class SweepJob:
         stated = parse_json(flags.hparams) | {
             n: config.hparams[n] for n in self.pinned & config.hparams.keys()
         }
+        stated |= {n: config.pinned[n] for n in stated.keys() & config.hparams.keys() if _may_move(config, n)}
         flags = replace(flags, hparams=json.dumps(stated, sort_keys=True) if stated else None)
         if config.flag_defaults and config.hparams.get("epochs") is None:
             kept: dict[str, Any] = config.flag_defaults._asdict()
@@ -46,3 +48,9 @@ class SweepJob:
             else:
                 words += [f"--{name}", str(value)]
         return shlex.join(words)
+
+
+def _may_move(config: RunConfig, name: str) -> bool:
+    """Whether the hyperparameter names a model that may mean another commit elsewhere."""
+    at_commit = config.pinned[name]
+    return bool(at_commit != config.hparams[name] and split_revision(at_commit)[1] not in PINNED.values())

@@ -120,6 +120,7 @@ class Row:
             return self.stored.defaults.of(algorithm, dataset, {**steering, **further})
 
         checked = plan(flags, self.dataset, defaults_of)
+        checked = replace(checked, config=checked.config.at_commits(self.stored.commits))
         if not flags.fresh_trial:
             self._check_point_has_effect(checked.algorithm, point)
         defaults = defaults_of(self.algorithm, self.dataset, steering_in(checked.config.asked))

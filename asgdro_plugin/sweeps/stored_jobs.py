@@ -29,6 +29,7 @@ class StoredJobs:
         begun = (run.config for name, run in self.runs.items() if RunFolder(root / name).work())
         self.manifest = SweepManifest.read(root, begun)
         self.defaults = SweepDefaults(root, self.manifest)
+        self.commits = {name: at for run in self.runs.values() for name, at in run.config.commits.items()}
         self._datasets = {run.config.dataset for run in self.runs.values()}
         self._fingerprints: dict[str, str] = {}
         self._indexes: dict[object, dict[RunKey, list[str]]] = {}

@@ -21,7 +21,7 @@ from benchmarks.step.workloads import CLASSES, Workload
 Minibatches = list[tuple[Tensor, Tensor]]
 Step = Callable[[Minibatches], object]
 LR, RHO, ETA = 1e-5, 0.05, 0.01
-FAST_PATHS = ("channels_last", "fused", "folds", "one_pixel_convolutions")
+FAST_PATHS = ("channels_last", "fused", "folds", "one_pixel_convolutions", "products")
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser()
 
 

@@ -44,7 +44,7 @@ def embed(tiny_clip):
         fresh = clip.model.encode_image(torch.stack([clip.preprocess(Image.open(path)) for path in paths]))
         clip.model.visual.register_forward_pre_hook(lambda _, inputs: encoded.append(len(inputs[0])))
         torch.testing.assert_close(cached(cache, paths).load(np.arange(len(paths))), fresh, atol=1e-5, rtol=0)
-        return sum(encoded) - 1  # Every job encodes one to learn the shape.
+        return sum(encoded)
 
     return call
 
@@ -55,12 +55,12 @@ def test_each_picture_is_encoded_once(embed, paths, tmp_path):
     assert embed([str(path) for path in copied.iterdir()]) == 0
 
 
-def test_a_warm_job_reads_only_its_first_file(embed, paths, tiny_clip, monkeypatch):
+def test_a_warm_job_reads_no_file(embed, paths, tiny_clip, monkeypatch):
     embed(paths)
     cache, opened, open_image = CLIP(clip_backbone=tiny_clip).embeddings(), [], Image.open
     monkeypatch.setattr(Image, "open", lambda file: opened.append(file) or open_image(file))
     monkeypatch.delattr(digests, "_read")
-    assert (cached(cache, paths).load(np.arange(5)).shape, len(opened)) == ((5, 48), 1)
+    assert (cached(cache, paths).load(np.arange(5)).shape, len(opened)) == ((5, 48), 0)
 
 
 def test_a_file_changed_under_the_same_size_and_time(embed, paths, tmp_path):

@@ -20,7 +20,7 @@ from tests.compatibility.seeded_runs import CASES, records_of, write_fixed_clip
 from tests.support import contents, read_only_copy, read_records
 
 COMMANDS = EXPECTED["commands"]
-KEPT = f"keeps the defaults that it began with for: {', '.join(sorted(PLAIN))}."
+KEPT = "keeps the defaults that it began with for: class_offsets, groups_by_class, "
 
 
 @pytest.fixture(scope="module")

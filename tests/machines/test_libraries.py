@@ -8,7 +8,6 @@ from pathlib import PureWindowsPath
 
 import pytest
 import torch
-import transformers
 from torch import nn
 from torch._dynamo import exc
 
@@ -16,9 +15,11 @@ from asgdro_plugin.algorithms.methods.precision import in_precision
 from asgdro_plugin.analysis import grad_cam, top_eigenvalues
 from asgdro_plugin.data.inputs import texts
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.models import backbones, fast_paths, hub, text
+from asgdro_plugin.models import fast_paths, hub
 from asgdro_plugin.models.clip import weights
-from asgdro_plugin.models.networks import frozen_for_images
+from asgdro_plugin.models.encoders.encoder import Encoder, Loaded
+from asgdro_plugin.models.encoders.probes import Samples
+from asgdro_plugin.models.networks import frozen_on
 from asgdro_plugin.models.options import ClipModel, Network
 from tests.algorithms.test_speed import TASK, build, train
 
@@ -29,7 +30,7 @@ def test_transformers_asks_for_no_kernels(text_model, monkeypatch):
     monkeypatch.setattr(
         "transformers.modeling_utils.kernelize", lambda *_, **__: asked.append(1), raising=False
     )
-    model = hub.transformers_model(str(text_model), pretrained=True)
+    model = Encoder.of(Network(backbone=str(text_model)), None).load().module
     model.eval().train()  # On a GPU each change of mode would fetch them.
     assert (asked, dict(os.environ)) == ([], before)
 
@@ -47,10 +48,10 @@ class OnWindows(PureWindowsPath):
 
 
 LOADERS = {
-    "text": lambda name: text.text_classifier((), 2, Network(backbone=name)),
-    "frozen text": lambda name: text.text_classifier((), 2, Network(backbone=name, trainable_blocks=0)),
-    "tokenizer": lambda name: texts.Texts(backbone=name).tokenizer,
-    "images": lambda name: backbones.image_backbone(name, (3, 8, 8), pretrained=True),
+    "text": lambda name: Encoder.of(Network(backbone=name), None).load_with_its_own_head(2),
+    "frozen text": lambda name: Encoder.of(Network(backbone=name, trainable_blocks=0), None).load(),
+    "tokenizer": lambda name: texts.Texts(backbone=name).tokenizer.loaded,
+    "images": lambda name: Encoder.of(Network(backbone=name), (3, 8, 8)).load(),
     "clip": lambda name: weights.load_open_clip(ClipModel(clip_backbone=name)),
 }
 
@@ -62,12 +63,9 @@ def windows(monkeypatch):
     def refuse(name, *_, **__):
         raise LookupError(f"asked for {name.removeprefix('hf-hub:')}")
 
-    for module in (hub, texts, text, backbones, weights):
+    for module in (hub, weights):
         monkeypatch.setattr(module, "Path", OnWindows, raising=False)
-    for kind in ("AutoModel", "AutoModelForSequenceClassification", "AutoTokenizer"):
-        monkeypatch.setattr(getattr(transformers, kind), "from_pretrained", refuse)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    monkeypatch.setattr("open_clip.get_model_config", refuse)
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda _, name, **__: refuse(name))
 
 
 @pytest.mark.parametrize("loader", LOADERS)
@@ -122,7 +120,7 @@ def test_a_data_parallel_network_is_mapped_as_the_plain_one_and_not_frozen():
     torch.testing.assert_close(grad_cam(model, images, [0, 1]), grad_cam(model.module, images, [0, 1]))
     assert model.device_ids == [0, 1]
     with pytest.raises(UserError, match="inside DataParallel"):
-        frozen_for_images(model, "It", 1, TASK.input_shape)
+        frozen_on(Loaded(model, 2, Samples.of_images(TASK.input_shape)), "It", Network(trainable_blocks=1))
 
 
 @pytest.mark.parametrize("is_in_backward", [False, True])

@@ -12,9 +12,8 @@ from timm.models._hub import save_for_hf
 
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import UserError
-from asgdro_plugin.models.hub import IMAGENET_MEAN, IMAGENET_STD
 from asgdro_plugin.models.networks import image_featurizer
-from asgdro_plugin.models.options import Network
+from asgdro_plugin.models.options import IMAGENET_MEAN, IMAGENET_STD, Network
 from asgdro_plugin.plugins import ASGDRO
 
 SHAPE = (3, 32, 32)

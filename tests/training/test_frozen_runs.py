@@ -9,7 +9,7 @@ import torch
 
 from asgdro_plugin import load_run
 from asgdro_plugin.config.flags import Job
-from asgdro_plugin.models.frozen import PartlyFrozen
+from asgdro_plugin.models.frozen import WhollyFrozen
 from asgdro_plugin.runs.plan import plan
 from tests.datasets.wilds.layouts import NOUNS
 from tests.support import assert_same_run, forked, read_records, start, wait_until, write_image
@@ -59,14 +59,14 @@ def test_cached_and_uncached_runs_agree(asgdro, request, wilds_data, tmp_path, k
 
 @pytest.mark.parametrize("is_fast", [False, True])
 def test_the_cache_is_filled_in_channels_last_layout(asgdro, images, tmp_path, monkeypatch, is_fast):
-    layouts, encode = set(), PartlyFrozen.encode
+    layouts, encode = set(), WhollyFrozen.encode
 
     def noting(frozen, inputs):
         if len(inputs) > 2:
             layouts.add(inputs.is_contiguous(memory_format=torch.channels_last))
         return encode(frozen, inputs)
 
-    monkeypatch.setattr(PartlyFrozen, "encode", noting)
+    monkeypatch.setattr(WhollyFrozen, "encode", noting)
     asgdro(*command(images, tmp_path / "run", **SMALL, trainable_blocks=0, fast_paths=is_fast))
     assert layouts == {is_fast}
 
@@ -127,7 +127,7 @@ def test_prediction_and_analysis(asgdro, images, tmp_path, blocks):
 )
 def test_the_defaults(request, kind, given, expected):
     job = Job(dataset=str(request.getfixturevalue(kind)), output_dir="", hparams=json.dumps(given))
-    assert {name: getattr(plan(job).algorithm, name) for name in expected} == expected
+    assert {name: plan(job).config.hparams[name] for name in expected} == expected
 
 
 def test_a_local_backbones_rate_ignores_its_labels(images, tmp_path):

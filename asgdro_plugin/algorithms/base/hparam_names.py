@@ -13,8 +13,7 @@ from asgdro_plugin.data.readers.table import TableLimits
 from asgdro_plugin.data.spec import DatasetSpec, TableGroups
 from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import UserError, closest
-from asgdro_plugin.models.hub import USER_MODULE
-from asgdro_plugin.models.options import OF_OUR_NETWORKS, Network
+from asgdro_plugin.models.options import OF_OUR_NETWORKS, USER_MODULE, Network
 
 Owners = dict[str, type[Settings]]
 

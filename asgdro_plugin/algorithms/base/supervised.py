@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import NonNegativeInt
@@ -76,10 +75,9 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
         return method
 
     def rebuild(self, task: Task) -> Classifier:
-        if self.trainable_blocks is None:
-            with suppress(UserError):  # The checkpoint has the backbone's weights, so they need no download.
-                return self.model_copy(update={"pretrained": False}).build(task)
-        return self.build(task)
+        from asgdro_plugin.algorithms.methods.host import Host
+
+        return self.build(task, Host(is_stored=True))
 
     def schedule(self, usual: Schedule) -> Schedule:
         if self.weight_average and self.weight_average_start >= usual.steps:

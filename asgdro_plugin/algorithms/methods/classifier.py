@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -19,10 +20,11 @@ from asgdro_plugin.core.step import StepResult
 from asgdro_plugin.data.grouped import GroupedData, Inputs, Task
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.features.cache import FeatureCache, Named
+from asgdro_plugin.models import products
 from asgdro_plugin.models.batch_norm_paths import normalising_apart
 from asgdro_plugin.models.fast_paths import FastPaths, compiled_call
-from asgdro_plugin.models.frozen import PartlyFrozen
-from asgdro_plugin.models.networks import batch_norms
+from asgdro_plugin.models.frozen import FEATURES, WhollyFrozen
+from asgdro_plugin.models.networks import Featurizer, batch_norms
 from asgdro_plugin.models.user_module import UserNetwork
 
 log = logging.getLogger(__name__)
@@ -48,10 +50,17 @@ class Classifier(Trained):
         self._hooks = hooks
         self._is_distributed = False
         self._batch_norms = batch_norms(network)
-        self._frozen = [part for part in network.modules() if isinstance(part, PartlyFrozen)]
+        self._frozen = [part for part in network.modules() if isinstance(part, WhollyFrozen)]
+        for frozen in self._frozen:
+            frozen.is_quick = settings.fast_paths
         tries_fast_paths = settings.fast_paths and not self._frozen
         self._fast = FastPaths.of(network, task.input_shape) if tries_fast_paths else FastPaths()
+        if settings.fast_paths and not isinstance(network, UserNetwork):
+            self._fast = replace(self._fast, products=products.suits(network))
         self.weight_average: WeightAverage | None = None
+        self._is_a_head = _is_a_head(network)
+        if self._is_a_head:  # The step then has no constant buffers to save, and fewer layers to visit.
+            self.robust.share_with(_head_of(network))
 
     @property
     def evaluated_network(self) -> nn.Module:
@@ -64,6 +73,8 @@ class Classifier(Trained):
     def _training_call(self, inputs: Inputs) -> Tensor:
         if self._hooks.compile:
             return compiled_call(self.network, self._fast.laid_out(inputs))
+        if self._is_a_head and isinstance(inputs, dict) and FEATURES in inputs:
+            return self._fast.call(_head_of(self.network), inputs[FEATURES])
         return self._fast.call(self.network, inputs)
 
     def distribute(self) -> None:
@@ -151,14 +162,19 @@ class Classifier(Trained):
             root=self._hooks.cache_root(),
             workers=self.settings.num_workers,
             by_token=frozen.needs_tokens,
+            width=None if frozen.blocks else self._featurizer.n_outputs,
         )
         return features.over(data, partial(Named, by_token=frozen.needs_tokens))
 
-    def _encoder(self, frozen: PartlyFrozen) -> Callable[[Inputs], Tensor]:
-        fast = cache(partial(FastPaths.of, frozen.model, self.task.input_shape))
+    @property
+    def _featurizer(self) -> Featurizer:
+        return next(part for part in self.network.modules() if isinstance(part, Featurizer))
+
+    def _encoder(self, frozen: WhollyFrozen) -> Callable[[Inputs], Tensor]:
+        fast = cache(lambda: FastPaths.of(frozen.model, self.task.input_shape))
 
         def encode(inputs: Inputs) -> Tensor:
-            # A job with a full cache encodes one example, which is not worth the trial calls.
+            # With trained blocks, a full cache leaves one example to encode, which is not worth a trial.
             if self.settings.fast_paths and isinstance(inputs, Tensor) and len(inputs) > 1:
                 inputs = fast().laid_out(inputs)
             return frozen.encode(inputs)
@@ -213,6 +229,14 @@ class Classifier(Trained):
 
     def _live_batch_norms(self) -> list[nn.Module]:
         return [layer for layer in self._batch_norms if layer.training or layer.running_mean is None]
+
+
+def _is_a_head(network: nn.Module) -> bool:
+    """Whether a frozen encoder's features go straight to all that trains."""
+    featurizer = network[0] if isinstance(network, nn.Sequential) and len(network) == 2 else None
+    if not isinstance(featurizer, Featurizer) or featurizer.dropout.p:
+        return False
+    return isinstance(featurizer.network, WhollyFrozen) and not featurizer.network.blocks
 
 
 def _head_of(network: Any) -> nn.Module:

@@ -100,7 +100,12 @@ class DomainPrompts(OnEmbeddings, Trained):
         return result
 
     def _classes(self, tokens: Tensor) -> Tensor:
-        texts = self.prompts(self.clip.text_tower, tokens, recompute=self._options.text_checkpointing)
+        texts = self.prompts(
+            self.clip.text_tower,
+            tokens,
+            recompute=self._options.text_checkpointing,
+            is_quick=self.clip.is_quick,
+        )
         return F.normalize(texts, dim=-1)
 
     def _classes_for_training_data(self) -> Tensor:

@@ -59,7 +59,11 @@ class ZeroShot(OnEmbeddings):
         tower = self.clip.text_tower
         prompts = PackedPrompts(self.clip.tokenizer, texts, 0, tower.context_length)
         no_tokens = torch.zeros(1, 0, tower.token_embedding.embedding_dim)
-        self.clip.register_buffer("classes", F.normalize(prompts(tower, no_tokens)[0]), persistent=False)
+        self.clip.register_buffer(
+            "classes",
+            F.normalize(prompts(tower, no_tokens, is_quick=self.clip.is_quick)[0]),
+            persistent=False,
+        )
 
     def forward(self, inputs: Inputs) -> Tensor:
         images = F.normalize(self.clip.embed(inputs), dim=1)

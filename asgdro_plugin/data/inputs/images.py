@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -39,6 +39,7 @@ from asgdro_plugin.data.readers.table import Table
 from asgdro_plugin.data.schema import Schema
 from asgdro_plugin.data.summary import DataSummary
 from asgdro_plugin.errors import UserError, some_of
+from asgdro_plugin.models.hub import split_revision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,6 +50,8 @@ PICTURES_PROBED = 1000
 ENCODER = "facebook/dinov2-small"
 ARRAYS = "none"
 """The preprocessing of maps that are no pictures, such as poverty's eight channels."""
+OWN = {"stretch": "own", "pad": "own_pad", "crop": "own_crop"}
+"""The preprocessing of a user's pictures, by ``image_fit``."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class ImageFiles:
 
 def _rate_for(backbone: str, pretrained: bool) -> float:
     """For all of it. Weights from timm's A1 to A3 recipes fine-tune slowly, and transformers fast."""
-    config = {}
+    config, backbone = {}, split_revision(backbone)[0]
     with suppress(OSError, ValueError):  # Loading the model names any fault.
         config = json.loads((Path(backbone).expanduser() / "config.json").read_bytes())
     tag = config.get("pretrained_cfg", {}).get("tag", "")
@@ -116,6 +119,9 @@ class Augmenting(Settings):
 
 
 class Images(InputKind, Augmenting):
+    image_fit: Literal["pad", "crop", "stretch"] = hparam(
+        "stretch", "How one of your own pictures becomes a square", is_tuned=False
+    )
     max_megapixels: PositiveFloat = hparam(200, "The limit on an image's size", affects_results=False)
     image_cache_megabytes: NonNegativeFloat = hparam(
         256, "The memory that keeps decoded images", affects_results=False
@@ -123,8 +129,7 @@ class Images(InputKind, Augmenting):
 
     name = "images"
     column, flag = "path", "path_column"
-    preprocessings = (None, ARRAYS, "own", "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
-    network = "asgdro_plugin.models.networks:image_classifier"
+    preprocessings = (None, ARRAYS, *OWN.values(), "domainbed", "resize", "centre_crop", "celebA", "rxrx1")
     table_defaults = {
         **fixed(backbone="resnet18.a1_in1k", image_size=224, optimizer="adamw", weight_decay=0.01),
         **fixed(scheduler="cosine", warmup_steps=10, batch_size=32, epochs=10),
@@ -137,19 +142,24 @@ class Images(InputKind, Augmenting):
         pretrained = steering.get("pretrained", True)
         backbone = steering.get("backbone", ENCODER if pretrained else cls.table_defaults["backbone"].default)
         whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, pretrained))
-        return {**(on_encoder(ENCODER, steering) or whole), **fixed(backbone_preprocessing=True)}
+        return {
+            **(on_encoder(ENCODER, steering) or whole),
+            **fixed(backbone_preprocessing=True, image_fit="pad"),
+        }
 
     def sources(
         self,
         examples: Sequence[str],
-        preprocessing: str = "own",
+        preprocessing: str | None = None,
         opener: Callable[[int], Any] | None = None,
         levels: Levels | None = None,
     ) -> Sources:
         from asgdro_plugin.data.inputs.transforms import AUGMENTED, image_transform
 
-        size = self.image_size or DEFAULT_IMAGE_SIZE
-        decoder = Decoder(preprocessing == "own", self.max_megapixels, levels)
+        if preprocessing and self.image_fit != "stretch":
+            raise UserError("This data set has its own preprocessing. Remove image_fit.")
+        size, preprocessing = self.image_size or DEFAULT_IMAGE_SIZE, preprocessing or OWN[self.image_fit]
+        decoder = Decoder(preprocessing in OWN.values(), self.max_megapixels, levels)
         transform = partial(image_transform, preprocessing, size)
         plain = augmented = ImageFiles(
             examples, transform(augment=False), decoder, opener, f"{preprocessing} {size}{decoder.recipe}"

@@ -11,7 +11,7 @@ from asgdro_plugin.data.grouped import Source, Sources, Task
 from asgdro_plugin.data.readers.table import Table
 from asgdro_plugin.data.schema import Schema
 from asgdro_plugin.data.summary import DataSummary
-from asgdro_plugin.models.hub import Backbone
+from asgdro_plugin.models.options import Backbone
 
 
 class InputKind(Backbone):
@@ -24,8 +24,6 @@ class InputKind(Backbone):
     """The flag that names another."""
     preprocessings: ClassVar[tuple[str | None, ...]]
     """The values of ``Task.preprocessing`` that stand for it."""
-    network: ClassVar[str]
-    """``module:function`` that makes its classifier, from the input's shape, the outputs and the settings."""
     table_defaults: ClassVar[Space]
     """The defaults for a user's own data, whatever the network."""
     table_min_steps: ClassVar[int]

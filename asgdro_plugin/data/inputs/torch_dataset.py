@@ -139,7 +139,6 @@ class Tensors(InputKind):
     name = "tensors"
     column, flag = COLUMN, "path_column"
     preprocessings = (TENSORS,)
-    network = "asgdro_plugin.models.vectors:tensor_classifier"
     table_defaults, table_min_steps = Vectors.table_defaults, Vectors.table_min_steps
 
     def read(self, table: Table, schema: Schema) -> list[str]:

@@ -31,7 +31,6 @@ class Vectors(InputKind):
     name = "vectors"
     column, flag = "row", "feature_columns"
     preprocessings = (VECTORS,)
-    network = "asgdro_plugin.models.vectors:vector_classifier"
     table_defaults = {
         **fixed(backbone="mlp", optimizer="adamw", weight_decay=0.01, scheduler="cosine", warmup_steps=10),
         **fixed(batch_size=128, epochs=10),

@@ -11,8 +11,7 @@ from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host, read_by_host
 from asgdro_plugin.hosts.domainbed.support import running_script
-from asgdro_plugin.models.hub import Backbone
-from asgdro_plugin.models.options import Network
+from asgdro_plugin.models.options import Backbone, Network
 from asgdro_plugin.runs import migration
 
 SWITCHES = Network.names() - Backbone.names()

@@ -13,7 +13,7 @@ from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host, read_by_hos
 from asgdro_plugin.hosts.domainbed.hparams import listed_in_host
 from asgdro_plugin.hosts.domainbed.preflight import check_script_flags
 from asgdro_plugin.hosts.domainbed.support import belongs_to_host
-from asgdro_plugin.models.hub import Backbone
+from asgdro_plugin.models.options import Backbone
 
 
 def extend(module: ModuleType) -> None:

@@ -12,17 +12,17 @@ from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import read_by_host
 from asgdro_plugin.hosts.domainbed.hparams import left_to_us, network_switches
 from asgdro_plugin.hosts.domainbed.support import report_mistakes_plainly
+from asgdro_plugin.models.encoders.encoder import Loaded
+from asgdro_plugin.models.encoders.preprocessing import ResizeInput
+from asgdro_plugin.models.encoders.probes import Samples
 from asgdro_plugin.models.frozen import same_in_every_job
-from asgdro_plugin.models.hub import Backbone
 from asgdro_plugin.models.networks import (
     Featurizer,
     batch_norms,
-    frozen_for_images,
+    frozen_on,
     image_featurizer,
-    seen_shape,
 )
-from asgdro_plugin.models.options import Network
-from asgdro_plugin.models.preprocessing import ResizeInput
+from asgdro_plugin.models.options import Backbone, Network
 
 PRETRAINED_SIZE = (224, 224)  # For other sizes the host builds networks with random weights anyway.
 
@@ -53,6 +53,7 @@ def extend(module: ModuleType) -> None:
             raise UserError("The host's vit is always pretrained. For random weights, name a backbone.")
         if settings.backbone or avoids_download:
             built = image_featurizer(input_shape, settings)
+            hparams["native_encoder"] = settings.native_encoder  # The host saves this dict with the model.
         elif settings.trainable_blocks is None:
             return _resizing(hosts_own(input_shape, hparams, *more, **named), input_shape, settings)
         else:
@@ -61,8 +62,8 @@ def extend(module: ModuleType) -> None:
             with same_in_every_job():
                 network = hosts_own(input_shape, without_dropout, *more, **named)
             _resizing(network, input_shape, settings)
-            frozen = frozen_for_images(network, "DomainBed's network", settings.trainable_blocks, input_shape)
-            built = Featurizer(frozen, network.n_outputs, settings)
+            loaded = Loaded(network, network.n_outputs, Samples.of_images(tuple(input_shape)))
+            built = Featurizer(frozen_on(loaded, "DomainBed's network", settings), loaded.width, settings)
         return _as_hosts_resnet(module, built) if "urm_generator_output" in hparams else built
 
     vars(module)["Featurizer"] = featurizer
@@ -107,7 +108,7 @@ def check_switches_were_obeyed(featurizer: nn.Module, hparams: Mapping[str, Any]
 
 def _resizing(network: nn.Module, input_shape: Sequence[int], settings: Network) -> nn.Module:
     if settings.image_size:
-        network.register_forward_pre_hook(ResizeInput(seen_shape(input_shape, settings)[-1]))
+        network.register_forward_pre_hook(ResizeInput(settings.seen_shape(input_shape)[-1]))
     return network
 
 

@@ -17,7 +17,7 @@ from asgdro_plugin.errors import UserError, unknown_name, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host
 from asgdro_plugin.hosts.domainbed.hparams import algorithm_from, listed_in_host
 from asgdro_plugin.hosts.domainbed.support import belongs_to_host, running_script
-from asgdro_plugin.models.hub import Backbone
+from asgdro_plugin.models.options import Backbone
 from asgdro_plugin.registry import plugin_remedy
 
 

@@ -85,6 +85,8 @@ def _hosts_algorithm(saved: HostModel, checkout: Path | None) -> Any:
         hparams = (
             saved.hparams if _needs_pretrained(saved.hparams) else {**saved.hparams, "pretrained": False}
         )
+        if hparams.get("backbone"):
+            hparams = {"native_encoder": migration.UNRECORDED["native_encoder"], **hparams}
         algorithm = algorithm_class(saved.input_shape, saved.num_classes, saved.num_domains, hparams)
         for name, buffer in algorithm.named_buffers(recurse=False):
             if not buffer.numel() and name in saved.weights:  # GroupDRO's q gets its size at the first step.

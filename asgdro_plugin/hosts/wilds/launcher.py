@@ -25,7 +25,6 @@ from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.hosts.checkouts import find_examples
 from asgdro_plugin.hosts.wilds.algorithm import Adapter
 from asgdro_plugin.hosts.wilds.flags import HOSTS_FLAG, flags_of
-from asgdro_plugin.models.hub import import_transformers
 from asgdro_plugin.training.allocator import keep_freed_memory
 
 _FIXED_SPLITS = DatasetSpec("any", "")
@@ -40,7 +39,6 @@ def run_expt(
     examples = find_examples(wilds_dir)
     if ours:
         ours.of(options, remedy="Correct the flag.")
-    import_transformers()
     import_wilds()
     repairs.supply_adamw()
     repairs.allow_numpy_scores_in_checkpoints()

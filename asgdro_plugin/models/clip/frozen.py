@@ -15,7 +15,7 @@ from torchvision.transforms import functional as image_ops
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.clip.weights import PREPROCESSING, load_open_clip
-from asgdro_plugin.models.frozen import Frozen
+from asgdro_plugin.models.frozen import Frozen, Identity
 from asgdro_plugin.models.options import ClipModel
 
 
@@ -29,7 +29,9 @@ class FrozenClip(Frozen):
             "Use the clip_backbone, pretrained and clip_quick_gelu that it was trained with."
         )
         description = json.dumps([config["vision_cfg"], vars(pixels)], sort_keys=True)
-        super().__init__(model, _digest(model, pixels), description, refusal)
+        super().__init__(
+            model, Identity.of(_digest(model, pixels), description), hparams.feature_precision, refusal
+        )
         self.tokenizer, self._pixels = tokenizer, pixels
         self.embedding_size: int = config["embed_dim"]
         self.preprocess: Callable[[Image.Image], Tensor] = image_transform_v2(pixels, is_train=False)
@@ -57,7 +59,7 @@ class FrozenClip(Frozen):
         weight = next(self.model.visual.parameters())
         images = self._as_batch(inputs)
         if images.ndim == 4:
-            with torch.no_grad():
+            with self.passing():
                 images = self.model.encode_image(self._fitted(images).to(weight))
         return images.to(torch.promote_types(weight.dtype, torch.float32))
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.products import quick_products
 
 CLASS_TOKENS_PER_PACK = 160  # Attention is quadratic in a pack's length, and each pack repeats the prefix.
 TOKENS_KEPT_FOR_BACKWARD = 8192  # About 4 GB of activations in ViT-B-16's text tower.
@@ -40,13 +41,14 @@ class _Pack(nn.Module):
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
 
-    def forward(self, tower: Any, prefixes: Tensor) -> Tensor:
+    def forward(self, tower: Any, prefixes: Tensor, is_quick: bool) -> Tensor:
         suffixes = tower.token_embedding(self.ids).to(prefixes).expand(len(prefixes), -1, -1)
         hidden = torch.cat([prefixes, suffixes], dim=1) + tower.positional_embedding[self.positions].to(
             prefixes
         )
         mask = hidden.new_zeros(self.visible.shape).masked_fill(~self.visible, -torch.inf)
-        pooled: Tensor = tower.ln_final(tower.transformer(hidden, attn_mask=mask)[:, self.ends])
+        with quick_products(is_on=is_quick, are_fixed=True):  # In here, so that a recomputation is alike
+            pooled: Tensor = tower.ln_final(tower.transformer(hidden, attn_mask=mask)[:, self.ends])
         projection = tower.text_projection
         if projection is not None:
             pooled = projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
@@ -80,7 +82,9 @@ class PackedPrompts(nn.Module):
         self.packs = nn.ModuleList(_Pack(suffixes, prefix_length) for suffixes in packs)
         self.tokens_per_domain = sum(prefix_length + sum(map(len, suffixes)) for suffixes in packs)
 
-    def forward(self, tower: Any, domain_tokens: Tensor, *, recompute: bool | None = None) -> Tensor:
+    def forward(
+        self, tower: Any, domain_tokens: Tensor, *, recompute: bool | None = None, is_quick: bool = True
+    ) -> Tensor:
         """From tokens of shape (domains, tokens, width) to embeddings of shape (domains, classes, size).
 
         ``recompute`` keeps one pack's activations at a time, for a second forward pass. None does so
@@ -91,7 +95,7 @@ class PackedPrompts(nn.Module):
         if recompute is None:
             recompute = len(prefixes) * self.tokens_per_domain > TOKENS_KEPT_FOR_BACKWARD
         if recompute and prefixes.requires_grad:
-            parts = [checkpoint(pack, tower, prefixes, use_reentrant=False) for pack in self.packs]
+            parts = [checkpoint(pack, tower, prefixes, is_quick, use_reentrant=False) for pack in self.packs]
         else:
-            parts = [pack(tower, prefixes) for pack in self.packs]
+            parts = [pack(tower, prefixes, is_quick) for pack in self.packs]
         return torch.cat(parts, dim=1).to(domain_tokens.dtype)

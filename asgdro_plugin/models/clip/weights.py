@@ -11,10 +11,16 @@ import open_clip
 
 from asgdro_plugin.errors import UserError, closest, match_name
 from asgdro_plugin.models.frozen import same_in_every_job
-from asgdro_plugin.models.hub import WEIGHT_SUFFIXES, loading_weights, looks_like_path
+from asgdro_plugin.models.hub import (
+    OPEN_CLIP_CONFIG,
+    OPEN_CLIP_WEIGHTS,
+    WEIGHT_SUFFIXES,
+    Repository,
+    loading,
+    looks_like_path,
+)
 from asgdro_plugin.models.options import ClipModel
 
-CONFIG_FILE = "open_clip_config.json"
 PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _tags_of = open_clip.list_pretrained_tags_by_model
 OPENAI_REPOSITORY = "timm/vit_base_patch16_clip_224.openai"
@@ -25,7 +31,7 @@ class _Source:
     """What ``clip_backbone`` names: an architecture, and where its weights come from."""
 
     architecture: str
-    """A name as open_clip takes it, perhaps with ``hf-hub:`` or ``local-dir:``."""
+    """A name as open_clip takes it, perhaps with ``local-dir:``."""
     tag: str | None = None
     file: Path | None = None
 
@@ -33,10 +39,8 @@ class _Source:
 def load_open_clip(hparams: ClipModel) -> tuple[Any, Any, dict[str, Any]]:
     """The model in float32, its tokenizer and its configuration."""
     name = hparams.clip_backbone
-    with loading_weights("clip_backbone", name):
+    with loading("clip_backbone", name):
         source = _parse(name, needs_weights=hparams.pretrained)
-        if source.architecture.startswith("hf-hub:") and not hparams.pretrained:
-            raise UserError("With pretrained false nothing is downloaded. Name an architecture like RN50.")
         config = open_clip.get_model_config(source.architecture)
         _require_causal_text(name, config)
         model = _create(source, config, hparams)
@@ -57,20 +61,24 @@ def _parse(name: str, *, needs_weights: bool) -> _Source:
             tag = match_name(f"tag of {architecture}", tag, _tags_of(architecture))
         return _Source(architecture, tag or (None if file else "openai"), file)
     if path.is_dir():
-        if not (path / CONFIG_FILE).is_file():
+        if not (path / OPEN_CLIP_CONFIG).is_file():
             raise UserError(
-                f"{path} has no {CONFIG_FILE}. Use a folder in open_clip's format, not transformers', "
+                f"{path} has no {OPEN_CLIP_CONFIG}. Use a folder in open_clip's format, not transformers', "
                 f"or write the architecture and tag in front, as in ViT-B-16:openai:{path}."
             )
         return _Source(f"local-dir:{path}", file=_weights_at(path) if needs_weights else None)
     if path.is_file() or looks_like_path(name):
-        if (_weights_at(path).parent / CONFIG_FILE).is_file():
+        if (_weights_at(path).parent / OPEN_CLIP_CONFIG).is_file():
             return _Source(f"local-dir:{path.parent}", file=path)
         if path.stem in known:
             return _Source(path.stem, file=path)
         raise UserError(f"Cannot tell the architecture of {path}. Write it in front: ViT-B-16:openai:{path}.")
     if "/" in name and not name.lower().startswith(("vit-", "rn")):
-        return _Source(f"hf-hub:{name.removeprefix('hf-hub:')}")
+        if not needs_weights:
+            raise UserError("With pretrained false nothing is downloaded. Name an architecture like RN50.")
+        repository = Repository.named(name)
+        repository.config(OPEN_CLIP_CONFIG)
+        return _Source(f"local-dir:{repository.folder}", file=repository.weights(OPEN_CLIP_WEIGHTS))
     guess = closest(architecture, known)
     hint = f" Did you mean {guess!r}?" if guess else ""
     raise UserError(
@@ -138,7 +146,10 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     quick_gelu = bool(config.get("quick_gelu") or published.get("quick_gelu"))
     if hparams.pretrained and source.file and not source.tag:
         _require_one_reading(source, hparams)
-    fetches = hparams.pretrained and source.file is None
+    file = source.file
+    if hparams.pretrained and not file and published.get("hf_hub", "").endswith("/"):
+        file = Repository.named(published["hf_hub"]).weights(OPEN_CLIP_WEIGHTS)
+    fetches = hparams.pretrained and file is None
     logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.
     try:
         with same_in_every_job():
@@ -151,8 +162,8 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
                 force_preprocess_cfg={key: published[key] for key in PREPROCESSING if key in published},
                 quick_gelu=quick_gelu if hparams.clip_quick_gelu is None else hparams.clip_quick_gelu,
             )
-        if hparams.pretrained and source.file:
-            open_clip.load_checkpoint(model, str(source.file))
+        if hparams.pretrained and file:
+            open_clip.load_checkpoint(model, str(file))
     finally:
         logging.disable(logging.NOTSET)
     return model

@@ -121,6 +121,7 @@ def _hparams(recorded: Mapping[str, Any], family: str, *, is_literal: bool) -> d
         "lr": True,
         "backbone": "clip_backbone" not in recorded,
         "max_token_length": family in defaults.TEXTS,
+        "image_fit": family in ("own images", "own domains"),
         "literal_names": is_path(family),
         "groups_by_class": is_path(family) and family not in defaults.DOMAIN_LENGTHS,
         "score_training_data": family in defaults.DOMAIN_LENGTHS,

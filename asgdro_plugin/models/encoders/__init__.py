@@ -1,0 +1,1 @@
+"""Pretrained models from timm, transformers, sentence-transformers and open_clip, as one ``Encoder``."""
