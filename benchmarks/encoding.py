@@ -26,8 +26,8 @@ from asgdro_plugin.models.frozen import standardised
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.training.allocator import keep_freed_memory
 
-IMAGES, TEXTS, ROUNDS = 96, 1536, 3
-IMAGE_BATCHES, TEXT_BATCHES = (1, 4, 16), (8, 32)
+IMAGES, TEXTS, ROUNDS = 120, 1536, 3
+IMAGE_BATCHES, TEXT_BATCHES = (1, 4), (8, 32)
 
 
 class Workload:
@@ -112,9 +112,12 @@ def timed(work):
     return time.perf_counter() - started, features
 
 
-def quickest(choices):
-    """By a first call of each, after one that warms them up."""
-    return min(choices, key=lambda work: min(timed(work)[0] for _ in range(2)))
+def quickest(workload, choices):
+    """By a quarter of the examples, after a call that warms each up."""
+    every, workload.rows = workload.rows, workload.rows[::4]
+    best = min(choices, key=lambda work: min(timed(work)[0] for _ in range(2)))
+    workload.rows = every
+    return best
 
 
 def main(table, backbone=None):
@@ -127,8 +130,10 @@ def main(table, backbone=None):
             "ours": workload.filling(),
             "ours in bfloat16": workload.filling(feature_precision="bfloat16"),
             "plain": workload.filling(fast_paths=False),
-            "ONNX Runtime": quickest(with_onnx_runtime(workload, path, size) for size in sizes),
-            "OpenVINO": quickest(with_openvino(workload, path, n, hint) for n in sizes[:2] for hint in hints),
+            "ONNX Runtime": quickest(workload, (with_onnx_runtime(workload, path, size) for size in sizes)),
+            "OpenVINO": quickest(
+                workload, (with_openvino(workload, path, n, hint) for n in sizes for hint in hints)
+            ),
         }
         features = {name: work() for name, work in contenders.items()}
         rounds = [{name: timed(work)[0] for name, work in contenders.items()} for _ in range(ROUNDS)]

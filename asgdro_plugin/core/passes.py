@@ -1,6 +1,5 @@
 """The forward and backward passes of one step, up to the gradient that the optimiser follows."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -79,14 +78,8 @@ class Passes:
         return reweighting
 
     def require_finite(self, *values: Tensor) -> None:
-        if self.replicas.distributed or not all(each.is_cpu for each in (*values, self._ids)):
-            checks = [value.abs() < torch.inf for value in values]  # Half the operations of `isfinite`.
-            *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
-        else:  # Reading a number on a CPU costs no wait.
-            finite, ids_are_valid = (
-                [math.isfinite(value.item()) for value in values],
-                bool(self._ids_are_valid),
-            )
+        checks = [value.abs() < torch.inf for value in values]  # Half the operations of `isfinite`.
+        *finite, ids_are_valid = self.replicas.read([*checks, self._ids_are_valid])
         if not ids_are_valid:
             raise self.batch.id_error()
         if not all(finite):

@@ -28,8 +28,8 @@ from asgdro_plugin.models.full_precision import full_precision
 from asgdro_plugin.models.products import has_bfloat16
 
 log = logging.getLogger(__name__)
-BATCH_SIZE = 32
-PIXELS_FOR_A_CORE, TOKENS_FOR_A_CORE = 4 * 224**2, 1024  # Larger batches fall out of its cache.
+BATCH_SIZE, BATCHES_WORTH_A_TRIAL = 32, 8
+PIXELS_FOR_A_CORE, TOKENS_FOR_A_CORE = 3 * 224**2, 1024  # Larger batches fall out of its cache.
 MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
@@ -165,7 +165,8 @@ class Features:
         """Compute and store these rows' features, and return whether the store has room for more."""
         device = self._cache.frozen.identity.device
         is_shared_out = device.type == "cpu" and self._cache.frozen.is_quick
-        plan = self._batches_of(rows, is_small=is_shared_out)
+        first = self.source.load(np.array(rows[:1]))
+        plan = self._batches_of(rows, first, is_small=is_shared_out)
         split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
         batches = load_batches(
             split, plan.__getitem__, range(len(plan)), seed=0, workers=self._cache.workers, device=device
@@ -176,12 +177,13 @@ class Features:
 
         results = side_by_side(encoded, batches) if is_shared_out else (encoded(each) for each in batches)
         with _alike_everywhere(), closing(batches), closing(results):
+            if is_shared_out and len(plan) >= BATCHES_WORTH_A_TRIAL:
+                self._cache.frozen.find_shortcuts(lambda: self._cache.encode(first))
             return self._write_as_they_come(store, results, advance)
 
-    def _batches_of(self, rows: list[int], *, is_small: bool) -> list[Rows]:
+    def _batches_of(self, rows: list[int], first: Inputs, *, is_small: bool) -> list[Rows]:
         """Positions among the rows. Texts of like length go together, so as to need little padding."""
         if not isinstance(self.source, Tokens):
-            first = self.source.load(np.array(rows[:1]))
             pixels = first[0, 0].numel() if isinstance(first, Tensor) and is_small else 1
             return in_batches(np.arange(len(rows)), min(BATCH_SIZE, max(2, PIXELS_FOR_A_CORE // pixels)))
         lengths = self.source.lengths(np.array(rows))

@@ -22,6 +22,7 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Gener
     begun: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(count, initializer=_use_threads, initargs=(cores // count,))
     try:
+        torch.set_num_threads(cores // count)  # This thread's idle helpers would spin, and take a core.
         try:
             for number, item in enumerate(items):
                 begun.append(pool.submit(work, item))
@@ -34,7 +35,7 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Gener
         yield from (each.result() for each in begun)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)  # A thread that starts later would inherit the workers' number.
+        torch.set_num_threads(cores)
 
 
 def _use_threads(count: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.blocks import last_blocks
-from asgdro_plugin.models.products import frozen_pass
+from asgdro_plugin.models.frozen_passes import frozen_pass, layers_for_first_token
 
 FEATURES = "features"
 
@@ -49,6 +49,7 @@ class Frozen(nn.Module):
     model: Any
     is_quick = True
     """Its method turns this off with ``fast_paths``."""
+    _for_first_token: list[Tensor] | None = None
 
     def __init__(self, model: nn.Module | None, known_as: Identity, precision: str, refusal: str) -> None:
         """Without ``model``, a subclass supplies that on first use."""
@@ -62,7 +63,18 @@ class Frozen(nn.Module):
 
     def passing(self) -> AbstractContextManager[None]:
         """Around a pass of the model with no gradient."""
-        return frozen_pass(self.identity.device, self.precision, is_quick=self.is_quick)
+        device, last = self.identity.device, self._for_first_token or ()
+        return frozen_pass(device, self.precision, is_quick=self.is_quick, for_first_token=last)
+
+    def find_shortcuts(self, encode: Callable[[], Tensor]) -> None:
+        """Before many passes on a CPU. ``encode`` makes one, on an example."""
+        if self._for_first_token is None:
+            self.model  # noqa: B018  It may load now, which is no part of the trial.
+            precision, self.precision, self.is_quick = self.precision, "float32", False
+            try:
+                self._for_first_token = layers_for_first_token(encode)
+            finally:
+                self.precision, self.is_quick = precision, True
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Frozen":
         if "model" in vars(self):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt
 
 from asgdro_plugin.config.distributions import one_of
 from asgdro_plugin.config.fields import Settings, hparam
@@ -50,12 +50,6 @@ class Network(Backbone, Native, FrozenPasses):
     hidden_width: PositiveInt = hparam(128, "Their width", only_if=("backbone", ["mlp"]))
     resnet50_augmix: bool = hparam(True, "DomainBed's switch for AugMix", only_if=("backbone", [None]))
     resnet18: bool = hparam(False, "DomainBed's switch for a ResNet-18", only_if=("backbone", [None]))
-
-    @model_validator(mode="after")
-    def _check_something_is_frozen(self) -> "Network":
-        if self.feature_precision != "float32" and self.trainable_blocks is None:
-            raise ValueError("feature_precision is for a frozen encoder. For a whole network, set precision")
-        return self
 
     def backbone_name(self) -> str:
         """For images: ``backbone``, or else timm's name for the weights that DomainBed's switches choose."""

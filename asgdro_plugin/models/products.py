@@ -6,8 +6,7 @@ operator that ``torch.compile`` uses. The choice never depends on a timing, so a
 """
 
 import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -63,13 +62,19 @@ class Products(TorchFunctionMode):
         self._are_fixed = are_fixed
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and not kwargs and _is_worth_it(args[0], args[1]):
-            x, weight, bias = args[0], args[1], args[2] if args[2:] else None
-            is_fixed = self._are_fixed and _is_fixed(weight)
-            if torch.is_grad_enabled():
-                return _Linear.apply(x, weight, bias, is_fixed, False)
-            return _product(x, _copy_of(weight) if is_fixed else weight, bias)
+        if func is F.linear and not kwargs:
+            return linear(*args, is_fixed=self._are_fixed)
         return func(*args, **(kwargs or {}))
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, is_fixed: bool) -> Tensor:
+    if not (gains_from_onednn() and _is_worth_it(x, weight)):
+        return F.linear(x, weight, bias)
+    is_fixed = is_fixed and _is_fixed(weight)
+    if torch.is_grad_enabled():
+        product: Tensor = _Linear.apply(x, weight, bias, is_fixed, False)
+        return product
+    return _product(x, _copy_of(weight) if is_fixed else weight, bias)
 
 
 def _is_worth_it(x: Tensor, weight: Tensor) -> bool:
@@ -136,18 +141,8 @@ class _Linear(torch.autograd.Function):
         return of_x, of_weight, of_bias, None, None
 
 
-class _RoundedProducts(TorchFunctionMode):
-    """What autocast does to a CPU's linear layers and attention in bfloat16, by quicker ways."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and not kwargs and args[1].ndim == 2 <= args[0].ndim and args[0].numel():
-            return _rounded_linear(*args)
-        if func is F.scaled_dot_product_attention and gains_from_onednn() and has_bfloat16():
-            return _rounded_attention(*args, **(kwargs or {}))
-        return func(*args, **(kwargs or {}))
-
-
-def _rounded_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def rounded_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A fixed layer in bfloat16, with no gradient."""
     x, bias = x.bfloat16(), None if bias is None else bias.bfloat16()
     if has_bfloat16():
         return _product(x, _copy_of(weight, torch.bfloat16) if _is_fixed(weight) else weight.bfloat16(), bias)
@@ -157,28 +152,5 @@ def _rounded_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
         ).bfloat16()
 
 
-def _rounded_attention(
-    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, *more: Any, **named: Any
-) -> Tensor:
-    """PyTorch's fused kernel would go through the slow library."""
-    scale: float = named.get("scale") or query.shape[-1] ** -0.5
-    if attn_mask is not None or any(more) or any(each for name, each in named.items() if name != "scale"):
-        return F.scaled_dot_product_attention(query, key, value, attn_mask, *more, **named)
-    return ((query * scale) @ key.transpose(-2, -1)).softmax(-1) @ value
-
-
 def quick_products(*, is_on: bool, are_fixed: bool = False) -> AbstractContextManager[Any]:
     return Products(are_fixed=are_fixed) if is_on and gains_from_onednn() else nullcontext()
-
-
-@contextmanager
-def frozen_pass(device: torch.device, precision: str, *, is_quick: bool) -> Iterator[None]:
-    """Around a pass with no gradient through weights that never change."""
-    with torch.no_grad(), ExitStack() as held:
-        is_quick = is_quick and device.type == "cpu" and not torch.compiler.is_compiling()
-        if precision == "bfloat16":
-            held.enter_context(torch.autocast(device.type, torch.bfloat16))
-            held.enter_context(_RoundedProducts() if is_quick else nullcontext())
-        else:
-            held.enter_context(quick_products(is_on=is_quick, are_fixed=True))
-        yield

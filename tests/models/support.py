@@ -42,7 +42,7 @@ def write_model(folder, config, kind=transformers.AutoModel):
 
 def write_bert(folder, **tokenizer):
     write_tokenizer(folder, **tokenizer)
-    return write_model(folder, transformers.BertConfig(vocab_size=len(WORDS), initializer_range=0.3, **SIZES))
+    return write_model(folder, transformers.BertConfig(vocab_size=len(WORDS), initializer_range=0.1, **SIZES))
 
 
 def edit_json(file, **changes):

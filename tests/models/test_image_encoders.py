@@ -60,7 +60,9 @@ FAMILIES = {
     "MAE": (
         lambda: transformers.ViTMAEConfig(**PATCHES),
         {"image_processor_type": "ViTImageProcessor", "size": SQUARE, "image_mean": [0.1, 0.2, 0.3]},
-        lambda model, pixels: setattr(model.config, "mask_ratio", 0) or model(pixels).last_hidden_state[:, 0],
+        lambda model, pixels: (
+            setattr(model.config, "mask_ratio", 0.0) or model(pixels).last_hidden_state[:, 0]
+        ),
     ),
     "SigLIP": (
         lambda: transformers.SiglipConfig(**TOWERS),

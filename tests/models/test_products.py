@@ -4,6 +4,7 @@ import copy
 from functools import partial
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 import transformers
@@ -15,6 +16,7 @@ from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.features.threads import side_by_side
 from asgdro_plugin.models import products
+from asgdro_plugin.models.frozen_passes import frozen_pass, layers_for_first_token
 from asgdro_plugin.models.user_module import UserNetwork
 from tests.models.support import PATCHES, write_model
 
@@ -95,10 +97,31 @@ def test_bfloat16_is_what_autocast_gives(calls, monkeypatch, multiplies):
     for options in [{}, {"scale": 0.1, "dropout_p": 0.0}, {"is_causal": True}, {"attn_mask": mask}]:
         found = []
         for is_quick in (False, True):
-            with products.frozen_pass(x.device, "bfloat16", is_quick=is_quick):
+            with frozen_pass(x.device, "bfloat16", is_quick=is_quick):
                 found.append(F.scaled_dot_product_attention(*layer(x).chunk(3, -1), **options))
         torch.testing.assert_close(*found, atol=0.02, rtol=0)
     assert set(calls) == ({torch.bfloat16} if multiplies else set())
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.1}, {"is_causal": True}])
+def test_attention_over_many_tokens(calls, options):
+    parts = torch.randn(3, 2, 130, 3, 8).transpose(2, 3).unbind()
+    with frozen_pass(parts[0].device, "float32", is_quick=True):
+        quick = F.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(quick, F.scaled_dot_product_attention(*parts, **options))
+
+
+@pytest.mark.parametrize(("pooling", "count"), [("token", 3), ("avg", 0)])
+def test_the_last_layers_skip_the_tokens_that_nothing_reads(pooling, count):
+    model, images = (
+        timm.create_model("test_vit", img_size=32, global_pool=pooling).eval(),
+        torch.randn(3, 3, 32, 32),
+    )
+    last = layers_for_first_token(lambda: model(images[:1]))
+    assert len(last) == count
+    with frozen_pass(images.device, "float32", is_quick=True, for_first_token=last):
+        quick = model(images)
+    torch.testing.assert_close(quick, model(images))
 
 
 def test_threads_keep_the_order_and_leave_the_process_as_it_was():

@@ -96,10 +96,17 @@ TEXT = {
 CONFIGS = {
     "BERT": lambda: transformers.BertConfig(**TEXT),
     "T5": lambda: transformers.T5Config(
-        len(WORDS), 16, 8, 16, 1, 1, 2, eos_token_id=3, decoder_start_token_id=0
+        vocab_size=len(WORDS),
+        d_model=16,
+        d_kv=8,
+        d_ff=16,
+        num_layers=1,
+        num_heads=2,
+        eos_token_id=3,
+        decoder_start_token_id=0,
     ),
     "Qwen2": lambda: transformers.Qwen2Config(**TEXT, num_key_value_heads=2),
-    "GPT-2": lambda: transformers.GPT2Config(len(WORDS), 12, 16, 1, 2),
+    "GPT-2": lambda: transformers.GPT2Config(vocab_size=len(WORDS), n_embd=16, n_layer=1, n_head=2),
     "CLIP": lambda: transformers.CLIPConfig(text_config=TEXT, vision_config=PATCHES),
     "SigLIP": lambda: transformers.SiglipConfig(
         text_config=TEXT | {"pad_token_id": 0}, vision_config=PATCHES
@@ -133,7 +140,10 @@ def test_the_half_that_reads_texts_is_used(tmp_path, family):
 
 def test_a_model_that_reads_its_padding_is_refused(tmp_path):
     write_tokenizer(tmp_path / "tokens")
-    write_model(tmp_path / "model", transformers.FNetConfig(len(WORDS), 16, 1, 16))
+    write_model(
+        tmp_path / "model",
+        transformers.FNetConfig(vocab_size=len(WORDS), hidden_size=16, num_hidden_layers=1),
+    )
     with pytest.raises(UserError, match="change with the batch"):
         text_features(tmp_path / "model", tokenizer_name=str(tmp_path / "tokens"))
 

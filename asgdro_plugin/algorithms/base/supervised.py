@@ -65,6 +65,8 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
         is_ours = type(host) is Host
         if self.backbone_preprocessing and is_ours and task.preprocessing in (None, ARRAYS, "rxrx1"):
             raise UserError("These inputs lack ImageNet's normalisation. Remove backbone_preprocessing.")
+        if self.feature_precision != "float32" and self.trainable_blocks is None:
+            raise UserError("feature_precision is for a frozen encoder. For a whole network, set precision.")
         if self.infer_groups and not is_ours:
             raise UserError("A host draws its own batches, so infer_groups cannot work. Use `asgdro train`.")
         method = Classifier(task, self, host, host.network(task, self), self)

@@ -34,9 +34,11 @@ class Samples(NamedTuple):
         config = getattr(config, "text_config", config)
         ids = torch.randint(config.vocab_size, (2, 2, 6), generator=torch.Generator().manual_seed(0))
         mask = (torch.arange(6) < torch.tensor([[3], [6]])).long()
-        if config.is_encoder_decoder:  # Its classifier reads the end token.
-            ids = ids.masked_fill(ids == config.eos_token_id, config.pad_token_id)
-            ids[:, 0, 2] = ids[:, 1, 5] = config.eos_token_id
+        end = getattr(config, "eos_token_id", None)
+        if isinstance(end, int) and end < config.vocab_size:  # Some models look for it.
+            ids = ids.masked_fill(ids == end, (end + 1) % config.vocab_size)
+            ids[:, 0, 2] = ids[:, 1, 5] = end
+        ids *= mask
         alone = {IDS: ids[0, :1, :3], MASK: mask[:1, :3]}
         return cls({IDS: ids[0], MASK: mask}, alone, {IDS: ids[1], MASK: mask})
 
