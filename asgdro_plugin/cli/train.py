@@ -1,10 +1,29 @@
 """``asgdro train``"""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from asgdro_plugin.config.flags import Job
 from asgdro_plugin.progress import is_leading_process
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.training.records import headline_keys, is_of_domain, metric_in
 from asgdro_plugin.training.selection import selected_record
+
+
+@contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """torch makes a million objects that last. Collections would visit them again and again, and at exit."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(job: Job) -> None:
@@ -17,7 +36,8 @@ def main(job: Job) -> None:
     """
     checked = plan(job)
 
-    from asgdro_plugin.runs.runner import train
+    with _importing_quickly():
+        from asgdro_plugin.runs.runner import train
 
     records = train(checked)
     best = selected_record(records)

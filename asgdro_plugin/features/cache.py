@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +34,25 @@ PIXELS_FOR_A_CORE, TOKENS_FOR_A_CORE = 3 * 224**2, 1024  # Larger batches fall o
 MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
-MOST_BYTES_IN_MEMORY = 2**26
+MOST_BYTES_IN_MEMORY = 2**27
 MASK = "attention_mask"
+
+
+@dataclass
+class _Memory:
+    """The first entries of a store that fit."""
+
+    entries: dict[bytes, bytes] = field(default_factory=dict)
+    room: int = MOST_BYTES_IN_MEMORY
+
+
+_between_jobs: Callable[[Path], _Memory] | None = None
+
+
+def keep_features_between_jobs() -> None:
+    """From now on this process keeps what it read from its latest store. An entry never goes stale."""
+    global _between_jobs
+    _between_jobs = lru_cache(1)(lambda folder: _Memory())
 
 
 @dataclass(frozen=True)
@@ -79,12 +97,11 @@ class Features:
         self.source = source
         self._cache = cache
         self._store: ShardStore | None = None
-        self._room = MOST_BYTES_IN_MEMORY
-        # These four are by row.
+        self._memory = _Memory()
+        # These three are by row.
         self._keys: dict[int, bytes] = {}
         self._stamps: dict[int, bytes] = {}
         self._sizes: dict[int, int] = {}
-        self._in_memory: dict[int, bytes] = {}
         sample = torch.zeros(cache.width) if cache.width else self._encoded_now(source.load(rows[:1]))[0]
         self._shape = (-1, *sample.shape[1:])  # An entry's first axis may count tokens.
         self._unit_bytes = (sample[0] if cache.by_token else sample).nbytes
@@ -93,6 +110,8 @@ class Features:
             precision = frozen.dtype if frozen.precision == "float32" else frozen.precision
             recipe = repr([frozen.known_as.features, precision, getattr(source, "recipe", None)])
             self._store = ShardStore(cache.root / "features" / digest(recipe.encode()).hex())
+            if _between_jobs:
+                self._memory = _between_jobs(self._store.folder)
             if isinstance(source, ImageFiles):
                 self._key_by_files(source, rows, cache.root)
             elif isinstance(source, Tokens) and not cache.by_token:
@@ -128,6 +147,8 @@ class Features:
         if not store:
             return
         row_of = {key: row for row, key in self._keys.items()}
+        if row_of.keys() <= self._memory.entries.keys():
+            return
         missing = store.missing(row_of)
         if not missing:
             return
@@ -236,16 +257,18 @@ class Features:
 
     def _stored(self, row: int) -> bytes | None:
         content = self._store.get(self._keys[row]) if self._store else None
-        if content and len(content) <= self._room:
-            self._in_memory[row] = content
-            self._room -= len(content)
+        if content and len(content) <= self._memory.room:
+            self._memory.entries[self._keys[row]] = content
+            self._memory.room -= len(content)
         return content
 
     def load(self, rows: Rows) -> Tensor:
         """These rows' features. Where each token has its own, the examples come end to end."""
-        stored = [self._in_memory.get(row) or self._stored(row) for row in rows.tolist()]
+        in_memory, key_of = self._memory.entries.get, self._keys.get
+        stored = [in_memory(key_of(row, b"")) or self._stored(row) for row in rows.tolist()]
         if lacking := [place for place, content in enumerate(stored) if not content]:
-            features = self._encoded_now(self.source.load(rows[lacking]))
+            batches = map(self.source.load, in_batches(rows[lacking], BATCH_SIZE))
+            features = [each for batch in batches for each in self._encoded_now(batch)]
             if self._store:
                 self._store.write(self._entries(rows[lacking].tolist(), features))
             for place, each in zip(lacking, features, strict=True):

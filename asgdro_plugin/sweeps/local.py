@@ -1,9 +1,10 @@
 """Running a sweep's jobs in parallel on this machine.
 
 One server process pays for the imports and forks each job. So a job starts at once, and its crash or
-leak harms no other.
+leak harms no other. A head's job is so short that its process stays for the next head, with the features.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -18,7 +19,7 @@ from typing import Any
 from asgdro_plugin import progress
 from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.config.run_config import RunConfig
-from asgdro_plugin.errors import Interrupted
+from asgdro_plugin.errors import Interrupted, warn_once
 from asgdro_plugin.resources import chosen_threads
 from asgdro_plugin.runs.folder import RunFolder
 from asgdro_plugin.runs.plan import dataset_of
@@ -35,28 +36,52 @@ def run_locally(
     jobs: Sequence[SweepJob], slots: Sequence[Slot], on_end: Callable[[SweepJob, Ending], None]
 ) -> None:
     """After Ctrl-C or SIGTERM, running jobs save a checkpoint and no more start."""
-    context, waiting, free = _context(jobs), deque(jobs), list(slots)
+    context, waiting, free = _context(jobs), deque(jobs), list(range(len(slots)))
     running: dict[Any, _Running] = {}
+    resting: dict[int, _Worker] = {}  # By the slot's place
     with deferring_signals() as stop, progress.task("Jobs", len(jobs)) as advance:
         try:
             while running or (waiting and not stop.signal_number):
                 while free and waiting and not stop.signal_number:
-                    started = _Running(context, waiting.popleft(), free.pop(0))
-                    running[started.messages] = started
+                    job, place = waiting.popleft(), free.pop(0)
+                    worker = _worker_for(job, resting.pop(place, None)) or _Worker(context, slots[place])
+                    running[worker.messages] = _Running(worker, job, place)
                 if stop.signal_number:
                     for each in running.values():
-                        each.process.terminate()
+                        each.worker.process.terminate()
                 for messages in wait(list(running), SECONDS_BETWEEN_LOOKS):
                     if ending := running[messages].hear(is_stopping=bool(stop.signal_number)):
                         ended = running.pop(messages)
-                        free.append(ended.slot)
+                        free.append(ended.place)
+                        if ending.outcome == Outcome.DONE and _is_a_head(ended.job.config):
+                            resting[ended.place] = ended.worker
+                        else:
+                            ended.worker.dismiss()
                         on_end(ended.job, ending)
                         advance(ending.outcome != Outcome.INTERRUPTED)
         finally:
             for each in running.values():
-                each.process.kill()
+                each.worker.process.kill()
+            for worker in resting.values():
+                worker.dismiss()
     if stop.signal_number:
         raise Interrupted(stop.signal_number)
+
+
+def _is_a_head(config: RunConfig) -> bool:
+    """Whether the job trains a head on cached features. A plugin might leave something behind."""
+    hparams = config.hparams
+    is_cached = (
+        hparams.get("trainable_blocks") == 0 and hparams["feature_cache"] and not hparams["data_augmentation"]
+    )
+    return bool(is_cached) and config.flags.algorithm in ALGORITHMS.built_in()
+
+
+def _worker_for(job: SweepJob, resting: "_Worker | None") -> "_Worker | None":
+    if resting and not (_is_a_head(job.config) and resting.process.is_alive()):
+        resting.dismiss()
+        return None
+    return resting
 
 
 def _context(jobs: Sequence[SweepJob]) -> Any:
@@ -69,26 +94,43 @@ def _context(jobs: Sequence[SweepJob]) -> Any:
 
 def _modules_for(configs: Sequence[RunConfig]) -> list[str]:
     """What the jobs will import."""
-    modules = [__name__, "asgdro_plugin.runs.runner", "torch._dynamo", "timm"]  # Optimisers import dynamo.
+    modules = [__name__, "asgdro_plugin.runs.runner", "torch._dynamo"]  # Optimisers import dynamo.
     for config in {config.flags.dataset: config for config in configs}.values():
         if isinstance(loader := dataset_of(config.flags, config.hparams).loader, str):
             modules.append(loader.partition(":")[0])
     modules += [ALGORITHMS.find(name).heavy_module for name in {config.flags.algorithm for config in configs}]
-    backbones = {config.hparams.get("backbone") or "" for config in configs}
+    # A head on a full cache needs no backbone's library.
+    backbones = {config.hparams.get("backbone") or "" for config in configs if not _is_a_head(config)}
+    if backbones - {"small_cnn", "mlp", "linear"}:
+        modules.append("timm")
     if any("/" in name and not name.startswith("timm/") for name in backbones):  # timm's have plain names.
         modules += HUB_MODULES
     if any(config.flags.prune for config in configs):
         modules.append("optuna")
+    if any(config.hparams.get("class_offsets") for config in configs):
+        modules.append("scipy.optimize")
     return modules
 
 
-class _Running:
-    def __init__(self, context: Any, job: SweepJob, slot: Slot) -> None:
-        self.job, self.slot = job, slot
-        self.messages, sender = context.Pipe(duplex=False)
-        self.process = context.Process(target=_work, args=(job.config, slot, dict(os.environ), sender))
+class _Worker:
+    """A process that runs the jobs that it is sent, until it is dismissed."""
+
+    def __init__(self, context: Any, slot: Slot) -> None:
+        self.messages, its_end = context.Pipe()
+        self.process = context.Process(target=_work, args=(slot, dict(os.environ), its_end))
         self.process.start()
-        sender.close()
+        its_end.close()
+
+    def dismiss(self) -> None:
+        self.messages.close()
+        self.process.join()
+
+
+class _Running:
+    def __init__(self, worker: _Worker, job: SweepJob, place: int) -> None:
+        self.worker, self.job, self.place = worker, job, place
+        with suppress(OSError):  # If it has died, `hear` will say so.
+            worker.messages.send(job.config)
         self._bar = ExitStack()
         self._advance: Callable[[int], None] | None = None
         self._showing: tuple[str, int] | None = None
@@ -97,18 +139,17 @@ class _Running:
     def hear(self, *, is_stopping: bool) -> Ending | None:
         """Take one message: a step of progress, or the job's end."""
         try:
-            message = self.messages.recv()
-        except EOFError:
+            message = self.worker.messages.recv()
+        except (EOFError, ConnectionError):
             message = None
         if isinstance(message, progress.Report):
             self._show(message)
             return None
         self._bar.close()
-        self.process.join()
-        self.messages.close()
         if message is None and not is_stopping:
+            self.worker.process.join()
             RunFolder(self.job.folder).mark_failed(True)
-            return Ending(Outcome.FAILED, _cause_of_death(self.process.exitcode))
+            return Ending(Outcome.FAILED, _cause_of_death(self.worker.process.exitcode))
         return message or Ending(Outcome.INTERRUPTED)
 
     def _show(self, report: progress.Report) -> None:
@@ -128,7 +169,7 @@ def _cause_of_death(status: int) -> str:
     return f"Its process was killed by {signal.Signals(-status).name}.{hint}"
 
 
-def _work(config: RunConfig, slot: Slot, environment: dict[str, str], launcher: Connection) -> None:
+def _work(slot: Slot, environment: dict[str, str], launcher: Connection) -> None:
     def tell(message: object) -> None:
         with suppress(OSError):  # If the launcher has died, the job still finishes.
             launcher.send(message)
@@ -139,7 +180,15 @@ def _work(config: RunConfig, slot: Slot, environment: dict[str, str], launcher: 
         multiprocessing.set_start_method("fork", force=True)  # For loader workers, which need no new server.
     import torch
 
+    from asgdro_plugin.features.cache import keep_features_between_jobs
+
     torch.set_num_threads(chosen_threads() or slot.threads)
     logging.getLogger("asgdro_plugin").propagate = False
     progress.relay_to(tell)
-    tell(run_job(config))
+    keep_features_between_jobs()
+    gc.freeze()  # No collection need visit the libraries' objects again.
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            config = launcher.recv()
+            warn_once.cache_clear()
+            tell(run_job(config))

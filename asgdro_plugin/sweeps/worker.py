@@ -48,6 +48,7 @@ def run_job(config: RunConfig, lock_timeout: float = SECONDS_TO_WAIT_FOR_LOCK) -
 
 def _train(config: RunConfig, folder: RunFolder) -> None:
     folder.mark_failed(False)
+    sys.stdout.flush()  # What an earlier job printed belongs in its own log.
     with folder.log.open("ab") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)

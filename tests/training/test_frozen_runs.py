@@ -2,16 +2,22 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
 from asgdro_plugin import load_run
 from asgdro_plugin.config.flags import Job
+from asgdro_plugin.data.inputs import texts as texts_kind
 from asgdro_plugin.models.frozen import WhollyFrozen
 from asgdro_plugin.runs.plan import plan
 from tests.datasets.wilds.layouts import NOUNS
+from tests.models.support import PATCHES, write_model
 from tests.support import assert_same_run, forked, read_records, start, wait_until, write_image
 
 SMALL = {"backbone": "small_cnn", "image_size": 8, "batch_size": 8, "lr": 0.01}
@@ -71,6 +77,65 @@ def test_the_cache_is_filled_in_channels_last_layout(asgdro, images, tmp_path, m
     assert layouts == {is_fast}
 
 
+WARM_JOB = """
+import sys
+from asgdro_plugin.cli.main import main
+sys.modules.update(timm=None, transformers=None, open_clip=None)  # So that importing one fails
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_a_job_with_a_full_cache_needs_no_backbones_library(asgdro, request, wilds_data, tmp_path, kind):
+    write_model(tmp_path / "images", transformers.Dinov2Config(**PATCHES))
+    backbone = tmp_path / "images" if kind == "images" else wilds_data / "text_model"
+    table, hparams = request.getfixturevalue(kind), {"backbone": str(backbone), "trainable_blocks": 0}
+    hparams |= {"image_size": 32} if kind == "images" else {}
+    asgdro(*command(table, tmp_path / "cold", **hparams))
+    forked("-c", WARM_JOB, *command(table, tmp_path / "warm", **hparams))
+    assert_same_run(tmp_path / "cold", tmp_path / "warm")
+
+
+def test_a_warm_job_loads_its_encoder_for_new_examples_and_notices_new_weights(asgdro, images, tmp_path):
+    write_model(tmp_path / "encoder", transformers.Dinov2Config(**PATCHES))
+    hparams = {"backbone": str(tmp_path / "encoder"), "trainable_blocks": 0, "image_size": 32}
+    asgdro(*command(images, tmp_path / "first", **hparams))
+    write_image(tmp_path / "img" / "0.png", 190)
+    assert "features of 1 examples" in asgdro(*command(images, tmp_path / "second", **hparams)).err
+    write_model(tmp_path / "encoder", transformers.Dinov2Config(**PATCHES, initializer_range=0.1))
+    assert "features of 40 examples" in asgdro(*command(images, tmp_path / "third", **hparams)).err
+
+
+def test_bfloat16_features_have_their_own_cache_and_serve_predictions(asgdro, images, tmp_path):
+    found = {}
+    for precision in ("float32", "bfloat16"):
+        run = tmp_path / precision
+        said = asgdro(*command(images, run, **SMALL, trainable_blocks=0, feature_precision=precision))
+        assert "Caching the features" in said.err
+        saved = torch.load(run / "selected.pt")
+        paths = [tmp_path / "img" / f"{row}.png" for row in saved["answers"]["test"]["rows"].tolist()]
+        found[precision] = torch.tensor(np.array(list(load_run(run).probabilities(paths))))
+        torch.testing.assert_close(found[precision], saved["probabilities"]["test"], atol=1e-5, rtol=0)
+    assert 1e-5 < (found["float32"] - found["bfloat16"]).abs().max() < 0.1
+    refusal = asgdro(*command(images, tmp_path / "whole", **SMALL, feature_precision="bfloat16"), status=2)
+    assert "is for a frozen encoder" in refusal.err
+
+
+def test_a_sweeps_heads_share_a_process_and_train_as_they_do_alone(asgdro, images, tmp_path):
+    hparams = json.dumps({"backbone": "small_cnn", "image_size": 8, "trainable_blocks": 0})
+    flags = ["--datasets", images, "--algorithms", "ASGDRO", "--n_hparams", 3, "--n_trials", 1, "--steps", 8]
+    flags += ["--hparams", hparams, "--workers", 1]
+    last = asgdro(
+        "sweep", "launch", *flags, "--output_dir", tmp_path / "alone", "--dry_run"
+    ).out.splitlines()[-1]
+    asgdro("sweep", "launch", *flags, "--output_dir", tmp_path / "sweep")
+    asgdro(*shlex.split(last)[1:])
+    (alone,) = (tmp_path / "alone").iterdir()
+    assert_same_run(alone, tmp_path / "sweep" / alone.name)
+    logs = [log.read_text() for log in sorted((tmp_path / "sweep").glob("*/train.log"))]
+    assert [log.count("8 steps on") for log in logs] == [1, 1, 1]
+
+
 def test_augmentation_that_was_asked_for_is_applied(asgdro, images, tmp_path):
     for name, asked in [("plain", {}), ("augmented", {"data_augmentation": True})]:
         said = asgdro(*command(images, tmp_path / name, **SMALL, trainable_blocks=0, **asked))
@@ -121,13 +186,19 @@ def test_prediction_and_analysis(asgdro, images, tmp_path, blocks):
         ("images", {"backbone": "facebook/dinov2-small"}, {"trainable_blocks": None, "lr": 1e-5}),
         ("images", {"backbone": "resnet18.a1_in1k"}, {"data_augmentation": True, "lr": 2e-3}),
         ("images", {"pretrained": False}, {"backbone": "resnet18.a1_in1k", "trainable_blocks": None}),
-        ("texts", {}, {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "trainable_blocks": 0}),
+        ("texts", {}, {"backbone": texts_kind.ENCODER, "trainable_blocks": 0}),
         ("texts", {"backbone": "bert-base-uncased"}, {"trainable_blocks": None, "lr": 3e-5}),
     ],
 )
 def test_the_defaults(request, kind, given, expected):
     job = Job(dataset=str(request.getfixturevalue(kind)), output_dir="", hparams=json.dumps(given))
     assert {name: plan(job).config.hparams[name] for name in expected} == expected
+
+
+def test_a_folder_of_domains_gets_clip_at_a_pinned_commit(tiny_pacs):
+    pinned = plan(Job(dataset=str(tiny_pacs / "PACS"), output_dir="")).config.pinned
+    assert re.fullmatch(r"timm/vit_base_patch16_clip_224\.openai@[0-9a-f]{40}", pinned["backbone"])
+    assert (pinned["trainable_blocks"], pinned["image_fit"]) == (0, "pad")
 
 
 def test_a_local_backbones_rate_ignores_its_labels(images, tmp_path):

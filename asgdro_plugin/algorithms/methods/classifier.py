@@ -28,6 +28,7 @@ from asgdro_plugin.models.networks import Featurizer, batch_norms
 from asgdro_plugin.models.user_module import UserNetwork
 
 log = logging.getLogger(__name__)
+FEATURES_AT_ONCE, TINY = 2048, 2**16
 
 
 class Hooks(Protocol):
@@ -164,6 +165,9 @@ class Classifier(Trained):
             by_token=frozen.needs_tokens,
             width=None if frozen.blocks else self._featurizer.n_outputs,
         )
+        if self._is_a_head and not is_augmented:
+            self.evaluation_batch = self.settings.micro_batch or FEATURES_AT_ONCE
+            self.is_tiny = sum(each.numel() for each in self.network.parameters()) < TINY
         return features.over(data, partial(Named, by_token=frozen.needs_tokens))
 
     @property

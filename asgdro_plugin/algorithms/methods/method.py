@@ -33,6 +33,8 @@ class Method(nn.Module, ABC):
     schedule: Schedule
     step: int
     """Our runner sets both. The step counts from 0."""
+    is_tiny = False
+    """Whether a pass is so short that a CPU's threads would only wait for each other."""
 
     def __init__(self, task: Task, settings: Stepping) -> None:
         super().__init__()

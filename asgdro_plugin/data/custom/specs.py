@@ -5,7 +5,7 @@ from typing import Any
 
 from asgdro_plugin.config.distributions import Space, fixed
 from asgdro_plugin.data.custom.folders import opened
-from asgdro_plugin.data.inputs.images import Images
+from asgdro_plugin.data.inputs.images import ENCODER_FOR_DOMAINS, Images
 from asgdro_plugin.data.inputs.kind import InputKind
 from asgdro_plugin.data.inputs.kinds import kind_in, kinds_named
 from asgdro_plugin.data.readers.table import Table
@@ -51,7 +51,7 @@ def _of_domains(path: Path, domains: list[str]) -> DatasetSpec:
         settings=DomainFolder,
         environments=tuple(domains),
         steps=1001,
-        steered=lambda steering: _for_domains(Images.steered_defaults(steering)),
+        steered=lambda steering: _for_domains(Images.steered_defaults(steering, ENCODER_FOR_DOMAINS)),
     )
 
 

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 Transform = Callable[[Image.Image], "Tensor"]
 DEFAULT_IMAGE_SIZE = 224
 PICTURES_PROBED = 1000
-ENCODER = "facebook/dinov2-small"
+ENCODER, ENCODER_FOR_DOMAINS = "facebook/dinov2-small", "timm/vit_base_patch16_clip_224.openai"
 ARRAYS = "none"
 """The preprocessing of maps that are no pictures, such as poverty's eight channels."""
 OWN = {"stretch": "own", "pad": "own_pad", "crop": "own_crop"}
@@ -138,12 +138,12 @@ class Images(InputKind, Augmenting):
     table_min_steps = 300
 
     @classmethod
-    def steered_defaults(cls, steering: Mapping[str, Any]) -> Space:
+    def steered_defaults(cls, steering: Mapping[str, Any], encoder: str = ENCODER) -> Space:
         pretrained = steering.get("pretrained", True)
-        backbone = steering.get("backbone", ENCODER if pretrained else cls.table_defaults["backbone"].default)
+        backbone = steering.get("backbone", encoder if pretrained else cls.table_defaults["backbone"].default)
         whole = fixed(backbone=backbone) | rate_near(_rate_for(backbone, pretrained))
         return {
-            **(on_encoder(ENCODER, steering) or whole),
+            **(on_encoder(encoder, steering) or whole),
             **fixed(backbone_preprocessing=True, image_fit="pad"),
         }
 

@@ -23,7 +23,7 @@ from asgdro_plugin.models.options import USER_MODULE, Native
 from asgdro_plugin.models.tokenizer import Tokenizer
 
 TEXT, TOKENISED_PAIRS = "text", "text_pairs"
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class Texts(InputKind, Native):
