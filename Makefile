@@ -28,13 +28,13 @@ $(DEMO_INSTALLED): pyproject.toml $(wildcard startup/*)
 	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --constraint $(VENV)/floors.txt $(DEMO_NEEDS)
 	touch $@
 
-# Where that variable is set, as in many containers, every job would compile its imports again.
+# Where that variable is set, as in many containers, every job or test would compile its imports again.
 demo: $(DEMO_INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/asgdro demo
 	@test -e $(INSTALLED) || echo "Only what the demo needs is installed. For the rest, run: make install" >&2
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.step $(FLAGS)

@@ -37,10 +37,10 @@ def remembered_featurizer(encoder: Encoder, hparams: Network, root: Path) -> Fea
         frozen = frozen_on(loaded, encoder.name, hparams)
         loaded_now.append(frozen)
         preprocessing = loaded.preprocessing and asdict(loaded.preprocessing)
-        return {"identity": frozen.known_as, "width": loaded.width, "preprocessing": preprocessing}
+        return {"known_as": frozen.known_as, "width": loaded.width, "preprocessing": preprocessing}
 
     known = remembered(root, encoder.description(), facts)
-    frozen = loaded_now[0] if loaded_now else _NotYetLoaded(encoder, Identity(*known["identity"]), hparams)
+    frozen = loaded_now[0] if loaded_now else _NotYetLoaded(encoder, Identity(*known["known_as"]), hparams)
     preprocessing = known["preprocessing"] and BackbonePreprocessing(**known["preprocessing"])
     return featurizer_of(frozen, known["width"], preprocessing, hparams)
 

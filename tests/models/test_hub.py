@@ -91,14 +91,19 @@ def trained(folder, backbone=NAME, blocks=0, **flags):
 
 @pytest.mark.parametrize("blocks", [0, None])
 def test_a_run_keeps_its_commit_when_main_moves(server, tmp_path, blocks):
-    expected = trained(tmp_path / "runs" / "0", blocks=blocks).predict(["a good", "a bad"]).tolist()
+    expected = (
+        trained(tmp_path / "runs" / "0", blocks=blocks).predict(["b c b d good", "b c b d bad"]).tolist()
+    )
     assert expected == ["good", "bad"]
     assert read_records(tmp_path / "runs" / "0")[0]["hparams"]["backbone"] == f"{NAME}@{FIRST}"
     server.main = SECOND
     server.on_a_new_machine()
-    assert load_run(tmp_path / "runs" / "0").predict(["a good", "a bad"]).tolist() == expected
+    assert load_run(tmp_path / "runs" / "0").predict(["b c b d good", "b c b d bad"]).tolist() == expected
     assert any(path.endswith("model.safetensors") for path in server.asked) == (blocks == 0)
-    assert trained(tmp_path / "runs" / "0", blocks=blocks).predict(["a good", "a bad"]).tolist() == expected
+    assert (
+        trained(tmp_path / "runs" / "0", blocks=blocks).predict(["b c b d good", "b c b d bad"]).tolist()
+        == expected
+    )
 
     trained(tmp_path / "runs" / "1", blocks=blocks, trial_seed=1)
     trained(tmp_path / "runs" / "2", f"{NAME}@{FIRST}", blocks, trial_seed=2)
@@ -142,7 +147,7 @@ def test_a_local_copy_is_used_without_a_word_to_the_hub(server, tmp_path):
     trained(tmp_path / "first")
     hub._files_on_hub.cache_clear()
     server.asked.clear()
-    assert trained(tmp_path / "second", trial_seed=1).predict(["a good"]).tolist() == ["good"]
+    assert trained(tmp_path / "second", trial_seed=1).predict(["b c b d good"]).tolist() == ["good"]
     assert server.asked == []
 
 
@@ -152,7 +157,7 @@ def test_a_copy_that_another_program_made_serves_when_the_hub_is_down(server, tm
     hub._files_on_hub.cache_clear()
     server.shutdown()
     server.server_close()
-    assert load_run(tmp_path / "first").predict(["a good"]).tolist() == ["good"]
+    assert load_run(tmp_path / "first").predict(["b c b d good"]).tolist() == ["good"]
     server.on_a_new_machine()
     with pytest.raises(UserError, match="out of reach"):
         load_run(tmp_path / "first")

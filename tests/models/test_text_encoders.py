@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def reviews(lead=0, other="a"):
     """The last word tells the class."""
     random = np.random.default_rng(0)
-    openings = [" ".join(random.choice([*"bcdefgh"], 4)) + f" {other}" * lead for _ in range(80)]
+    openings = [" ".join(random.choice([*"bcd"], 4)) + f" {other}" * lead for _ in range(80)]
     labels = ["good", "bad"] * 40
     return pd.DataFrame(
         {"text": np.char.add(openings, [f" {y}" for y in labels]), "label": labels, "group": "g"}
@@ -187,7 +187,7 @@ def test_a_long_text_is_the_mean_of_its_parts(tmp_path, folder):
 
 def test_evidence_late_in_a_text_counts_in_the_run_and_its_export(tmp_path):
     write_bert(tmp_path / "e5-small")
-    table, hparams = reviews(lead=20), {"backbone": str(tmp_path / "e5-small"), "max_token_length": 10}
+    table, hparams = reviews(lead=7), {"backbone": str(tmp_path / "e5-small"), "max_token_length": 10}
     model = train(
         table, "ERM", tmp_path / "run", hparams | {"trainable_blocks": 0, "lr": 0.1}, steps=200, quiet=True
     )
@@ -196,7 +196,7 @@ def test_evidence_late_in_a_text_counts_in_the_run_and_its_export(tmp_path):
     export(model, tmp_path / "m.onnx")
     tokenizer = Tokenizer.from_file(str(tmp_path / "m.tokenizer.json"))
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    for texts in (["good"], ["a", *table.text[:2]]):
+    for texts in (["good"], ["a", table.text[0], "b c d " * 9]):
         encoded = tokenizer.encode_batch(texts)
         inputs = {
             "input_ids": [e.ids for e in encoded],

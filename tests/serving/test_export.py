@@ -8,7 +8,7 @@ import onnxruntime
 import pandas
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from tokenizers import Tokenizer
 
 from asgdro_plugin import export, load_run, train
@@ -89,6 +89,9 @@ def test_images(tmp_path, tiny_clip, case):
             if step["name"] == "Resize":
                 size = np.broadcast_to(step["size"], 2).tolist()
                 picture = picture.resize(size, Image.Resampling[step["interpolation"].upper()])
+            elif step["name"] == "Padded":
+                method = Image.Resampling[step["interpolation"].upper()]
+                picture = ImageOps.pad(picture, (step["size"],) * 2, method, tuple(step["fill"]))
             elif step["name"] == "ToTensor":
                 picture = np.asarray(picture, "f") / 255
             elif step["name"] == "Normalize":
@@ -96,6 +99,7 @@ def test_images(tmp_path, tiny_clip, case):
         return picture.transpose(2, 0, 1).astype("f")
 
     pictures = [Image.open(tmp_path / "img" / f"{i}.png") for i in range(3)]
+    pictures += [pictures[0].resize((8, 4))] if case == "frozen" else []
     assert_serves(model, pictures, file, served(file, {"inputs": np.stack([*map(pixels, pictures)])}))
 
 

@@ -242,3 +242,4 @@ def test_inside_domainbed(domainbed_dir, tmp_path, algorithm):
     saved = torch.load(tmp_path / "model.pkl", weights_only=False)["model_dict"]
     assert {tensor.ndim for name, tensor in saved.items() if name.endswith("weight")} == {2}
     assert any(name.endswith("identity") for name in saved)
+    assert read_records(tmp_path)[-1]["hparams"]["native_encoder"] is True

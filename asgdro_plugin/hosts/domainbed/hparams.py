@@ -11,7 +11,7 @@ from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.errors import UserError, warn_once
 from asgdro_plugin.hosts.domainbed.hosts_names import known_to_host, read_by_host
 from asgdro_plugin.hosts.domainbed.support import running_script
-from asgdro_plugin.models.options import Backbone, Network
+from asgdro_plugin.models.options import Backbone, Native, Network
 from asgdro_plugin.runs import migration
 
 SWITCHES = Network.names() - Backbone.names()
@@ -34,13 +34,17 @@ def listed_in_host(kind: type[Algorithm]) -> dict[str, Choice]:
     """Those of an algorithm's hyperparameters that join the host's table, and so are recorded with a run.
 
     A fork may have its own use for a name, so one is left out for as long as its absence means its default.
+    ``native_encoder`` joins once a backbone is named.
     """
     declared = kind.declared()
     return {
         name: choice
         for name, choice in kind.space_in_domainbed().items()
         if choice is not declared.get(name)
-        or (kind.traits(name).affects_results and not migration.is_implied(name, choice))
+        or (
+            kind.traits(name).affects_results
+            and not (migration.is_implied(name, choice) or name in Native.names())
+        )
     }
 
 

@@ -147,7 +147,11 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     if hparams.pretrained and source.file and not source.tag:
         _require_one_reading(source, hparams)
     file = source.file
-    if hparams.pretrained and not file and published.get("hf_hub", "").endswith("/"):
+    if (
+        hparams.pretrained
+        and not (file or published.get("file"))
+        and published.get("hf_hub", "").endswith("/")
+    ):
         file = Repository.named(published["hf_hub"]).weights(OPEN_CLIP_WEIGHTS)
     fetches = hparams.pretrained and file is None
     logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.

@@ -53,7 +53,9 @@ class InWindows(nn.Module):
             places < opening + own, places + starts, places - opening - own + sizes - closing
         )
         sources = torch.where(places < opening, places, sources).clamp(0, mask.shape[1] - 1).flatten(1)
-        windows = {name: part.gather(1, sources).reshape(-1, len(places)) for name, part in tokens.items()}
+        windows = {
+            name: part.gather(1, sources).reshape(-1, places.shape[0]) for name, part in tokens.items()
+        }
         windows[MASK] = (places < opening + own + closing).flatten(0, 1).to(mask)
         return windows, torch.where(starts > 0, own, own.clamp(min=1))[..., 0]
 

@@ -131,7 +131,7 @@ def test_openai_weights_have_quick_gelu_by_name_and_from_a_file(small_vit_b_16, 
     backbone = f"ViT-B-16:{tmp_path / 'saved.safetensors'}"
     with pytest.raises(UserError, match="which activation"):
         build(backbone)
-    assert build(backbone.replace(":", ":openai:", 1)).clip.encoder_key == named.clip.encoder_key
+    assert build(backbone.replace(":", ":openai:", 1)).clip.known_as == named.clip.known_as
     reloaded, other = (build(backbone, clip_quick_gelu=choice) for choice in (True, False))
     reloaded.load_state_dict(named.state_dict())
     assert list(map(activation_at_minus_one, [named, reloaded, other])) == [-0.1542, -0.1542, -0.1587]
@@ -229,7 +229,7 @@ def test_random_weights_only_when_asked_and_always_the_same(tmp_path):
     with pytest.raises(UserError, match="one file of weights, but has none"):
         build(folder)
     first, second = (FrozenClip(ClipModel(clip_backbone=folder, pretrained=False)) for _ in range(2))
-    assert first.encoder_key == second.encoder_key
+    assert first.known_as == second.known_as
 
 
 def test_default_weights_that_cannot_be_downloaded(tmp_path):
@@ -280,7 +280,7 @@ def test_several_files_of_weights_are_not_guessed_among(tiny_clip, tmp_path):
     )
     with pytest.raises(UserError, match=r"has 1\.safetensors, 9\.safetensors"):
         build(folder)
-    assert build(folder / "9.safetensors").clip.encoder_key == build(tiny_clip).clip.encoder_key
+    assert build(folder / "9.safetensors").clip.known_as == build(tiny_clip).clip.known_as
 
 
 @pytest.mark.parametrize("change", [{"preprocess": {"mean": [0.5] * 3}}, {"text_cfg": {**TEXT, "heads": 4}}])

@@ -36,7 +36,7 @@ def test_the_host_gets_names_and_embeddings_and_shares_our_cache(
     monkeypatch.setattr(Image, "open", lambda file: opened.append(file) or open_image(file))
     hparams = hosts_hparams(host, "DPLCLIP_ASGDRO", "PACS", tiny_clip)
     dataset = host.datasets.PACS(str(tiny_pacs), [0], hparams)
-    assert len(opened) == 4  # One of each domain, to learn the shape.
+    assert opened == []
     embedding, label = dataset[2][0]
     assert (hparams["class_names"], label) == (["dog", "house"], 1)
     algorithm = host.algorithms.DPLCLIP_ASGDRO(dataset.input_shape, 2, 3, hparams).eval()
