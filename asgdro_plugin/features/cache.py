@@ -21,6 +21,7 @@ from asgdro_plugin.data.grouped import GroupedData, Inputs, Rows, Source, Split,
 from asgdro_plugin.data.inputs.images import ImageFiles
 from asgdro_plugin.data.inputs.texts import Tokens
 from asgdro_plugin.errors import UserError, warn_once
+from asgdro_plugin.features.batching import BATCH_SIZE, batches_of
 from asgdro_plugin.features.digests import file_digests, stamp_of
 from asgdro_plugin.features.store import ShardStore
 from asgdro_plugin.features.threads import side_by_side
@@ -29,8 +30,7 @@ from asgdro_plugin.models.full_precision import full_precision
 from asgdro_plugin.models.products import has_bfloat16
 
 log = logging.getLogger(__name__)
-BATCH_SIZE, BATCHES_WORTH_A_TRIAL = 32, 8
-PIXELS_FOR_A_CORE, TOKENS_FOR_A_CORE = 3 * 224**2, 1024  # Larger batches fall out of its cache.
+BATCHES_WORTH_A_TRIAL = 8
 MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
@@ -186,8 +186,7 @@ class Features:
         """Compute and store these rows' features, and return whether the store has room for more."""
         device = self._cache.frozen.identity.device
         is_shared_out = device.type == "cpu" and self._cache.frozen.is_quick
-        first = self.source.load(np.array(rows[:1]))
-        plan = self._batches_of(rows, first, is_small=is_shared_out)
+        plan = batches_of(self.source, np.array(rows), for_one_core=is_shared_out)
         split = Split(self.source, np.array(rows), torch.tensor(rows), torch.tensor(rows))
         batches = load_batches(
             split, plan.__getitem__, range(len(plan)), seed=0, workers=self._cache.workers, device=device
@@ -199,22 +198,14 @@ class Features:
         results = side_by_side(encoded, batches) if is_shared_out else (encoded(each) for each in batches)
         with _alike_everywhere(), closing(batches), closing(results):
             if is_shared_out and len(plan) >= BATCHES_WORTH_A_TRIAL:
-                self._cache.frozen.find_shortcuts(lambda: self._cache.encode(first))
+                self._find_shortcuts(self.source.load(np.array(rows[:1])))
             return self._write_as_they_come(store, results, advance)
 
-    def _batches_of(self, rows: list[int], first: Inputs, *, is_small: bool) -> list[Rows]:
-        """Positions among the rows. Texts of like length go together, so as to need little padding."""
-        if not isinstance(self.source, Tokens):
-            pixels = first[0, 0].numel() if isinstance(first, Tensor) and is_small else 1
-            return in_batches(np.arange(len(rows)), min(BATCH_SIZE, max(2, PIXELS_FOR_A_CORE // pixels)))
-        lengths = self.source.lengths(np.array(rows))
-        batches: list[list[int]] = [[]]
-        for position in np.argsort(lengths, kind="stable").tolist():
-            size = len(batches[-1])
-            if size and (size * lengths[position] >= TOKENS_FOR_A_CORE if is_small else size == BATCH_SIZE):
-                batches.append([])
-            batches[-1].append(position)
-        return list(map(np.array, batches))
+    def _find_shortcuts(self, first: Inputs) -> None:
+        """On noise. A plain picture, or a short text, could make any layer seem to treat its tokens alike."""
+        if isinstance(first, Tensor) and first.ndim == 4:
+            noise = torch.randn_like(first)
+            self._cache.frozen.find_shortcuts(lambda: self._cache.encode(noise))
 
     def _write_as_they_come(
         self,

@@ -28,7 +28,7 @@ def warn_of_cut_texts(data: GroupedData) -> None:
         lost = np.maximum(lengths - limit, 0).sum() / lengths.sum()
         log.warning(
             "About %.1f%% of the texts are cut at %d tokens, which loses %.1f%% of all tokens. Raise "
-            'max_token_length if the model allows, or set "trainable_blocks": 0, which reads texts whole.',
+            'max_token_length if the model allows, or use "trainable_blocks": 0 with "whole_texts": true.',
             100 * share,
             limit,
             100 * lost,

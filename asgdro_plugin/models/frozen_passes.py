@@ -94,7 +94,7 @@ class _Noting(TorchFunctionMode):
         self.weights: list[Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and not kwargs and args[0].ndim == 3:
+        if func is F.linear and not kwargs and args[0].ndim == 3 and args[0].shape[1] > 1:
             self.weights.append(args[1])
         return func(*args, **(kwargs or {}))
 

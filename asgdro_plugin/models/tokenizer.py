@@ -29,7 +29,8 @@ FILES = (
     "*.tiktoken",
 )
 SENTENCE_SETTINGS, SENTENCE_PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
-E5, E5_PROMPT = re.compile(r"(^|[/\\])(multilingual-)?e5-(small|base|large)(?!-instruct)"), "query: "
+E5 = re.compile(r"(^|/|--)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(/snapshots/\w+|@.*)?/?$")
+E5_PROMPT = "query: "
 """Their makers give this prompt for features in the model card, and in no file that a program can read."""
 
 
@@ -58,7 +59,11 @@ class Tokenizer:
         length = self.frame.length if self.cuts else None
         options = {"padding": True, "return_attention_mask": True, "verbose": False}
         encoded = self.loaded(list(texts), truncation=self.cuts, max_length=length, **options)
-        return {name: torch.from_numpy(np.array(rows, np.int64)) for name, rows in encoded.items()}
+        columns = {name: torch.from_numpy(np.array(rows, np.int64)) for name, rows in encoded.items()}
+        # Empty texts may have no token at all, and a model needs one place, though it is masked.
+        return {
+            name: part if part.shape[1] else part.new_zeros(len(part), 1) for name, part in columns.items()
+        }
 
     def whole_ids(self, texts: Sequence[str]) -> list[list[int]]:
         ids: list[list[int]] = self.loaded(list(texts), verbose=False)["input_ids"]
@@ -105,7 +110,8 @@ class Tokenizer:
     @cached_property
     def frame(self) -> Frame:
         limits = [self.longest, self.loaded.model_max_length]
-        limits.append(self._stated(SENTENCE_SETTINGS).get("max_seq_length"))
+        if not self.cuts:  # The length that it was trained on is worth more windows, but no lost text.
+            limits.append(self._stated(SENTENCE_SETTINGS).get("max_seq_length"))
         limits.append(self._stated(CONFIG).get("max_position_embeddings"))
         one, two = (self.loaded(text, return_special_tokens_mask=True) for text in ("a", "a a"))
         closing = one["special_tokens_mask"][::-1].index(0) if 0 in one["special_tokens_mask"] else 0
@@ -116,7 +122,7 @@ class Tokenizer:
     def recipe(self) -> str:
         """Equal for two that give the same tokens, wherever their files lie."""
         places = [_identity_of(name) for name in (self.name, self.backbone) if name]
-        is_e5 = bool(E5.search(self.backbone or ""))
+        is_e5 = _is_e5(self.backbone or "")
         return repr([places, is_e5, self.longest, self.cuts, version("transformers")])
 
     @cached_property
@@ -132,7 +138,11 @@ def prompt_of(repository: Repository) -> str:
     stated = repository.read(SENTENCE_PROMPTS) or {}
     if name := stated.get("default_prompt_name"):
         return str(stated["prompts"][name])
-    return E5_PROMPT if E5.search(repository.name) else ""
+    return E5_PROMPT if _is_e5(repository.name) else ""
+
+
+def _is_e5(name: str) -> bool:
+    return bool(E5.search(name.replace("\\", "/")))
 
 
 def _identity_of(name: str) -> str:

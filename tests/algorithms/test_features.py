@@ -16,8 +16,8 @@ from asgdro_plugin.algorithms.clip import CLIP
 from asgdro_plugin.algorithms.methods.frozen_clip import as_clip_sees
 from asgdro_plugin.data.inputs.images import Images
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.features import batching, digests
 from asgdro_plugin.features import cache as features
-from asgdro_plugin.features import digests
 from asgdro_plugin.features.store import ShardStore
 from tests.algorithms.clip.tiny import write_clip
 from tests.support import ROOT, forked, write_image
@@ -93,7 +93,7 @@ def test_an_unwritable_cache_costs_only_speed(embed, paths):
 
 
 def test_an_interrupted_fill_is_kept(embed, paths, tiny_clip, tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "BATCH_SIZE", 2)
+    monkeypatch.setattr(batching, "BATCH_SIZE", 2)
     (tmp_path / "empty.png").touch()
     with pytest.raises(UserError, match=r"empty\.png"):
         cached(CLIP(clip_backbone=tiny_clip).embeddings(), [*paths, str(tmp_path / "empty.png")])

@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 from asgdro_plugin import export, train
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.features import batching
 from tests.models.support import (
     PATCHES,
     SIZES,
@@ -84,6 +85,8 @@ def test_e5_gets_its_prompt(tmp_path):
     shutil.copytree(tmp_path / "plain", tmp_path / "e5-small-v2")
     expected = text_features(tmp_path / "plain", ["query: a b"])
     torch.testing.assert_close(text_features(tmp_path / "e5-small-v2", ["a b"]), expected)
+    shutil.copytree(tmp_path / "plain", inside := tmp_path / "e5-small-v2" / "rival")
+    torch.testing.assert_close(text_features(inside, ["query: a b"]), expected)
 
 
 TEXT = {
@@ -136,6 +139,34 @@ def test_the_half_that_reads_texts_is_used(tmp_path, family):
     output = model.encoder(ids).last_hidden_state.mean(1) if family == "T5" else model.get_text_features(ids)
     found = text_features(tmp_path / "model", ["a b"], tokenizer_name=str(tmp_path / "tokens"))
     torch.testing.assert_close(found, getattr(output, "pooler_output", output))
+
+
+def test_a_text_that_spells_out_the_end_token(tmp_path):
+    write_tokenizer(tmp_path / "tokens")
+    write_model(tmp_path / "model", CONFIGS["T5"]())
+    hparams = {"tokenizer_name": str(tmp_path / "tokens"), "trainable_blocks": None}
+    network, both = text_network(tmp_path / "model", ["a [SEP] b", "c"], **hparams)
+    torch.testing.assert_close(network(both)[:1], network({name: part[:1] for name, part in both.items()}))
+
+
+def test_cached_features_do_not_depend_on_a_first_text_of_one_token(tmp_path, monkeypatch):
+    write_tokenizer(tmp_path / "tokens")
+    edit_json(tmp_path / "tokens" / "tokenizer.json", post_processor=None)
+    write_model(tmp_path / "model", CONFIGS["Qwen2"]())
+    monkeypatch.setattr(batching, "TOKENS_FOR_A_CORE", 10)
+    table = reviews().assign(text=lambda rows: rows.text.mask(rows.index == 0, "good"))
+    hparams = {
+        "backbone": str(tmp_path / "model"),
+        "tokenizer_name": str(tmp_path / "tokens"),
+        "trainable_blocks": 0,
+    }
+    model = train(table, "ERM", tmp_path / "run", hparams, steps=3, quiet=True)
+    saved = torch.load(tmp_path / "run" / "selected.pt")
+    found = list(model.probabilities(table.text[saved["answers"]["test"]["rows"].tolist()]))
+    np.testing.assert_allclose(found, saved["probabilities"]["test"], atol=1e-5)
+    np.testing.assert_allclose(
+        next(model.probabilities([""])), next(model.probabilities(["", "a b"])), atol=1e-6
+    )
 
 
 def test_a_model_that_reads_its_padding_is_refused(tmp_path):

@@ -14,6 +14,7 @@ import transformers
 from asgdro_plugin import load_run
 from asgdro_plugin.config.flags import Job
 from asgdro_plugin.data.inputs import texts as texts_kind
+from asgdro_plugin.features import batching
 from asgdro_plugin.models.frozen import WhollyFrozen
 from asgdro_plugin.runs.plan import plan
 from tests.datasets.wilds.layouts import NOUNS
@@ -104,6 +105,25 @@ def test_a_warm_job_loads_its_encoder_for_new_examples_and_notices_new_weights(a
     assert "features of 1 examples" in asgdro(*command(images, tmp_path / "second", **hparams)).err
     write_model(tmp_path / "encoder", transformers.Dinov2Config(**PATCHES, initializer_range=0.1))
     assert "features of 40 examples" in asgdro(*command(images, tmp_path / "third", **hparams)).err
+
+
+def test_a_fill_that_skips_unread_tokens_gives_the_plain_features(asgdro, images, tmp_path, monkeypatch):
+    monkeypatch.setattr(batching, "BATCH_SIZE", 4)
+    write_model(tmp_path / "encoder", transformers.Dinov2Config(**PATCHES))
+    hparams = {"backbone": str(tmp_path / "encoder"), "trainable_blocks": 0, "image_size": 32}
+    for name, is_fast in [("fast", True), ("plain", False)]:
+        asgdro(
+            *command(
+                images,
+                tmp_path / name,
+                "--cache_dir",
+                tmp_path / f"{name} cache",
+                **hparams,
+                fast_paths=is_fast,
+            )
+        )
+    found = (torch.load(tmp_path / name / "last.pt")["probabilities"] for name in ("fast", "plain"))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
 def test_bfloat16_features_have_their_own_cache_and_serve_predictions(asgdro, images, tmp_path):

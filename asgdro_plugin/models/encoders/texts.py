@@ -80,6 +80,10 @@ class TextClassifier(nn.Module):
                 **tokens,
                 IDS: tokens[IDS].masked_fill(tokens[MASK] == 0, self.model.config.pad_token_id),
             }
+        if self.model.config.is_encoder_decoder:  # Its head refuses a text that spells out the end token.
+            is_end = tokens[IDS] == self.model.config.eos_token_id
+            is_early = is_end & (is_end.cumsum(1) < is_end.sum(1, keepdim=True))
+            tokens = {**tokens, IDS: tokens[IDS].masked_fill(is_early, self.model.config.pad_token_id)}
         logits: Tensor = self.model(**tokens).logits
         return logits
 
