@@ -68,6 +68,18 @@ def test_only_the_last_blocks_move_and_their_gradients_are_the_whole_networks(na
     assert 0 == counts[0] < counts[1] < counts[2]
 
 
+def test_a_head_trains_alike_and_a_plugins_hook_is_called(tmp_path):
+    seen, states = [], []
+    for is_watched in (False, True):
+        method, inputs = build("small_cnn", tmp_path, 0)
+        if is_watched:
+            method.network[0].register_forward_hook(lambda *_: seen.append(1))
+        method.update(inputs, torch.tensor([0, 1, 0, 1]), torch.tensor([0, 0, 1, 1]))
+        states.append(method.state_dict())
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+    assert len(seen) == 2
+
+
 def test_more_blocks_than_there_are(tmp_path):
     with pytest.raises(UserError, match="is 4, but the backbone has 3 blocks"):
         build("hf_vit", tmp_path, 4)

@@ -59,9 +59,6 @@ class Classifier(Trained):
         if settings.fast_paths and not isinstance(network, UserNetwork):
             self._fast = replace(self._fast, products=products.suits(network))
         self.weight_average: WeightAverage | None = None
-        self._is_a_head = _is_a_head(network)
-        if self._is_a_head:  # The step then has no constant buffers to save, and fewer layers to visit.
-            self.robust.share_with(_head_of(network))
 
     @property
     def evaluated_network(self) -> nn.Module:
@@ -74,8 +71,8 @@ class Classifier(Trained):
     def _training_call(self, inputs: Inputs) -> Tensor:
         if self._hooks.compile:
             return compiled_call(self.network, self._fast.laid_out(inputs))
-        if self._is_a_head and isinstance(inputs, dict) and FEATURES in inputs:
-            return self._fast.call(_head_of(self.network), inputs[FEATURES])
+        if isinstance(inputs, dict) and FEATURES in inputs and (head := _bare_head(self.network)) is not None:
+            return self._fast.call(head, inputs[FEATURES])
         return self._fast.call(self.network, inputs)
 
     def distribute(self) -> None:
@@ -85,6 +82,9 @@ class Classifier(Trained):
 
     def update(self, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:
         inputs = self.frozen_part(inputs)  # Once, however many passes the step makes.
+        if self._frozen and not self._is_distributed:  # A head alone has no constant buffers to save.
+            head = _bare_head(self.network)
+            self.robust.model = self.network if head is None else head
         result = self._hooks.learn(self, inputs, targets, groups)
         if not isinstance(result, StepResult):
             raise UserError("The algorithm's `learn` must return what method.take_step returns.")
@@ -165,7 +165,7 @@ class Classifier(Trained):
             by_token=frozen.needs_tokens,
             width=None if frozen.blocks else self._featurizer.n_outputs,
         )
-        if self._is_a_head and not is_augmented:
+        if not (frozen.blocks or is_augmented):
             self.evaluation_batch = self.settings.micro_batch or FEATURES_AT_ONCE
             self.is_tiny = sum(each.numel() for each in self.network.parameters()) < TINY
         return features.over(data, partial(Named, by_token=frozen.needs_tokens))
@@ -235,12 +235,16 @@ class Classifier(Trained):
         return [layer for layer in self._batch_norms if layer.training or layer.running_mean is None]
 
 
-def _is_a_head(network: nn.Module) -> bool:
-    """Whether a frozen encoder's features go straight to all that trains."""
-    featurizer = network[0] if isinstance(network, nn.Sequential) and len(network) == 2 else None
-    if not isinstance(featurizer, Featurizer) or featurizer.dropout.p:
-        return False
-    return isinstance(featurizer.network, WhollyFrozen) and not featurizer.network.blocks
+def _bare_head(network: nn.Module) -> nn.Module | None:
+    """The head, if frozen features reach it unchanged and unwatched. A plugin may alter that at any time."""
+    if type(network) is not nn.Sequential or len(network) != 2:
+        return None
+    featurizer, head = network
+    if type(featurizer) is not Featurizer or featurizer.dropout.p:
+        return None
+    frozen = featurizer.network
+    is_watched = any(each._forward_hooks or each._forward_pre_hooks for each in (network, featurizer, frozen))
+    return head if isinstance(frozen, WhollyFrozen) and not (frozen.blocks or is_watched) else None
 
 
 def _head_of(network: Any) -> nn.Module:
