@@ -26,8 +26,19 @@ from asgdro_plugin.models.frozen import standardised
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.training.allocator import keep_freed_memory
 
-IMAGES, TEXTS, ROUNDS = 120, 1536, 3
+IMAGES, TEXTS, ROUNDS = 120, 1024, 3
 IMAGE_BATCHES, TEXT_BATCHES = (1, 4), (8, 32)
+
+
+class OnListedTokens(torch.nn.Module):
+    """The exporter would take a dict for keywords."""
+
+    def __init__(self, encoder, names):
+        super().__init__()
+        self.encoder, self.names = encoder, names
+
+    def forward(self, parts):
+        return self.encoder(dict(zip(self.names, parts, strict=True)))
 
 
 class Workload:
@@ -68,11 +79,14 @@ class Workload:
     def exported(self):
         """The encoder alone. Texts need no windows here, which spares the rivals that work."""
         sample = self.source.load(self.rows[:2])
-        names, path = list(sample) if self.is_text else ["x"], self._scratch / "encoder.onnx"
-        model = getattr(self.frozen.model, "encoder", self.frozen.model)
-        axes = {name: {0: "batch", 1: "length"} for name in names} if self.is_text else {0: "batch"}
+        model, path = getattr(self.frozen.model, "encoder", self.frozen.model), self._scratch / "encoder.onnx"
+        if self.is_text:
+            model, names, axes = OnListedTokens(model, list(sample)), list(sample), {0: "batch", 1: "length"}
+            sample, shapes = list(sample.values()), [axes] * len(names)
+        else:
+            names, shapes = ["x"], {0: "batch"}
         torch.onnx.export(
-            model, (sample,), path, kwargs={}, input_names=names, dynamic_shapes=(axes,), verbose=False
+            model.eval(), (sample,), path, input_names=names, dynamic_shapes=(shapes,), verbose=False
         )
         return path
 
