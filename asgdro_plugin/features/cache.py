@@ -25,6 +25,7 @@ from asgdro_plugin.features.batching import BATCH_SIZE, batches_of
 from asgdro_plugin.features.digests import file_digests, stamp_of
 from asgdro_plugin.features.store import ShardStore
 from asgdro_plugin.features.threads import side_by_side
+from asgdro_plugin.models.encoders.texts import MASK
 from asgdro_plugin.models.frozen import FEATURES, Frozen, same_in_every_job
 from asgdro_plugin.models.full_precision import full_precision
 from asgdro_plugin.models.products import has_bfloat16
@@ -35,7 +36,6 @@ MOST_SHARES, EXAMPLES_FOR_A_SHARE = 16, 512
 SECONDS_BETWEEN_WRITES = 30  # An interrupted job loses no more work than this.
 MOST_BYTES_BETWEEN_WRITES = 2**26
 MOST_BYTES_IN_MEMORY = 2**27
-MASK = "attention_mask"
 
 
 @dataclass
@@ -270,7 +270,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Named:
-    """Features as a ``PartlyFrozen`` takes them."""
+    """Features as a ``WhollyFrozen`` takes them."""
 
     features: Features
     by_token: bool

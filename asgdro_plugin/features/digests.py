@@ -2,7 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from asgdro_plugin import progress
@@ -11,11 +13,29 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.features.store import KEY_BYTES, ShardStore
 
 CHUNK_BYTES = 2**17
+_looked_at: ContextVar[dict[str, tuple[bytes, bytes]] | None] = ContextVar("looked_at", default=None)
+
+
+@contextmanager
+def one_look_at_each_file() -> Iterator[None]:
+    """Within it a file keeps the digest and stamp that it first had, so all parts of a run agree on it."""
+    outer = _looked_at.get()
+    token = _looked_at.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _looked_at.reset(token)
 
 
 def file_digests(paths: Sequence[str], cache_root: Path) -> tuple[list[bytes], list[bytes]]:
     """Each file's digest and stamp. Digests are stored by stamp, so an unchanged file is read only once."""
-    store = ShardStore(cache_root / "files")
+    seen = {} if (kept := _looked_at.get()) is None else kept
+    if new := [path for path in paths if path not in seen]:
+        seen.update(zip(new, _looked_up(new, ShardStore(cache_root / "files")), strict=True))
+    return [seen[path][0] for path in paths], [seen[path][1] for path in paths]
+
+
+def _looked_up(paths: Sequence[str], store: ShardStore) -> list[tuple[bytes, bytes]]:
     try:
         stamps = [stamp_of(path) for path in paths]
         path_of = dict(zip(stamps, paths, strict=True))
@@ -26,7 +46,7 @@ def file_digests(paths: Sequence[str], cache_root: Path) -> tuple[list[bytes], l
                 known |= _read({stamp: path for stamp, path in path_of.items() if stamp not in known}, store)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename} ({error.strerror}). Replace or remove it.") from None
-    return [known[stamp] for stamp in stamps], stamps
+    return [(known[stamp], stamp) for stamp in stamps]
 
 
 def _read(path_of: Mapping[bytes, str], store: ShardStore) -> dict[bytes, bytes]:

@@ -16,6 +16,7 @@ from asgdro_plugin.data.grouped import Coded, GroupedData
 from asgdro_plugin.data.inferred import with_inferred_groups
 from asgdro_plugin.data.small_groups import headline_groups
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.features.digests import one_look_at_each_file
 from asgdro_plugin.features.options import Caching
 from asgdro_plugin.features.text_checks import refuse_unknown_tokens, warn_of_cut_texts
 from asgdro_plugin.files import write_text
@@ -56,7 +57,7 @@ def train(plan: Plan, *, holds_folder: bool = False, owns_process: bool = True) 
     folder = RunFolder(plan.config.flags.output_dir)
     warn_of_broken_plugins()
     plan = with_stored_defaults(plan, folder)
-    with joining(plan.config.flags.device) as processes, ExitStack() as held:
+    with joining(plan.config.flags.device) as processes, one_look_at_each_file(), ExitStack() as held:
         if owns_process and plan.algorithm.fast_paths and processes.device.type == "cpu":
             keep_freed_memory()
         plan, data = loaded_as_begun(plan, folder)

@@ -20,6 +20,7 @@ from asgdro_plugin import progress
 from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.config.run_config import RunConfig
 from asgdro_plugin.errors import Interrupted, warn_once
+from asgdro_plugin.features.digests import one_look_at_each_file
 from asgdro_plugin.resources import chosen_threads
 from asgdro_plugin.runs.folder import RunFolder
 from asgdro_plugin.runs.plan import dataset_of
@@ -187,7 +188,7 @@ def _work(slot: Slot, environment: dict[str, str], launcher: Connection) -> None
     progress.relay_to(tell)
     keep_features_between_jobs()
     gc.freeze()  # No collection need visit the libraries' objects again.
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt), one_look_at_each_file():
         while True:
             config = launcher.recv()
             warn_once.cache_clear()

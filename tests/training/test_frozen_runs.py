@@ -15,6 +15,7 @@ from asgdro_plugin import load_run
 from asgdro_plugin.config.flags import Job
 from asgdro_plugin.data.inputs import texts as texts_kind
 from asgdro_plugin.features import batching
+from asgdro_plugin.features.digests import file_digests, one_look_at_each_file
 from asgdro_plugin.models.frozen import WhollyFrozen
 from asgdro_plugin.runs.plan import plan
 from tests.datasets.wilds.layouts import NOUNS
@@ -263,3 +264,15 @@ def test_inside_domainbed(domainbed_dir, tmp_path, algorithm):
     assert {tensor.ndim for name, tensor in saved.items() if name.endswith("weight")} == {2}
     assert any(name.endswith("identity") for name in saved)
     assert read_records(tmp_path)[-1]["hparams"]["native_encoder"] is True
+
+
+def test_a_run_looks_at_each_file_once_and_the_next_run_again(tmp_path):
+    file = tmp_path / "photo.jpg"
+    file.write_bytes(b"first")
+    with one_look_at_each_file():
+        first = file_digests([str(file)], tmp_path / "cache")
+        file.write_bytes(b"another")
+        with one_look_at_each_file():
+            assert file_digests([str(file)], tmp_path / "cache") == first
+    with one_look_at_each_file():
+        assert file_digests([str(file)], tmp_path / "cache")[0] != first[0]

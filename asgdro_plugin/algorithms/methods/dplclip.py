@@ -24,6 +24,7 @@ from asgdro_plugin.models.clip.domain_tokens import DomainTokens
 from asgdro_plugin.models.clip.frozen import FrozenClip
 from asgdro_plugin.models.clip.packed_text import PackedPrompts
 from asgdro_plugin.models.options import PromptNetwork
+from asgdro_plugin.models.products import quick_products
 
 ROWS_AT_ONCE = 256
 
@@ -67,7 +68,7 @@ class DomainPrompts(OnEmbeddings, Trained):
     def _logits_of_one_domain(self, embeddings: Tensor) -> Tensor:
         """The logits under the prompts that these embeddings give."""
         shares = embeddings.new_full((1, len(embeddings)), 1 / len(embeddings))
-        return self._logits(embeddings, self._classes(self.network(embeddings, shares)))[:, 0]
+        return self._logits(embeddings, self._classes_of_domains(embeddings, shares))[:, 0]
 
     def measured_losses(self, inputs: Inputs, targets: Tensor) -> Tensor:
         return F.cross_entropy(self._logits_of_one_domain(inputs), targets, reduction="none")
@@ -86,11 +87,11 @@ class DomainPrompts(OnEmbeddings, Trained):
         def losses(rows: Tensor) -> Tensor:
             """The losses of a slice of the batch. Its domains' tokens come from the whole batch."""
             if self._options.joint_logits:
-                classes = self._classes(self.network(embeddings, shares))
+                classes = self._classes_of_domains(embeddings, shares)
                 logits = self._logits(embeddings[rows], classes).flatten(1)
             else:
                 needed, domain_of_row = domains[rows].unique(return_inverse=True)
-                classes = self._classes(self.network(embeddings, shares[needed]))
+                classes = self._classes_of_domains(embeddings, shares[needed])
                 logits = self._logits(embeddings[rows], classes)[torch.arange(len(rows)), domain_of_row]
             return F.cross_entropy(logits, targets[rows], reduction="none")
 
@@ -98,6 +99,11 @@ class DomainPrompts(OnEmbeddings, Trained):
         if not result.skipped:
             self.network.trained_on(embeddings)
         return result
+
+    def _classes_of_domains(self, embeddings: Tensor, shares: Tensor) -> Tensor:
+        with quick_products(is_on=self.clip.is_quick):
+            tokens = self.network(embeddings, shares)
+        return self._classes(tokens)
 
     def _classes(self, tokens: Tensor) -> Tensor:
         texts = self.prompts(
