@@ -6,19 +6,21 @@ from asgdro_plugin.algorithms.asam import ASAM
 from asgdro_plugin.algorithms.asgdro import ASGDRO
 from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.schedule import Stage
+from asgdro_plugin.algorithms.clip import DPLCLIP, DPLCLIP_ASGDRO, DPLCLIP_GroupDRO
 from asgdro_plugin.algorithms.erm import ERM
 from asgdro_plugin.algorithms.groupdro import GroupDRO
 from asgdro_plugin.config import fields
 from asgdro_plugin.config.distributions import between, fixed, one_of, power_of_ten
 from asgdro_plugin.config.fields import Settings
 from asgdro_plugin.data.fixed_splits import with_fixed_splits
+from asgdro_plugin.data.grouped import Role
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.datasets.lookup import register_dataset
 from asgdro_plugin.errors import UserError
 
 __all__ = ["ASAM", "ASGDRO", "ERM", "DatasetSpec", "GroupDRO", "Settings", "Stage", "UserError", "between"]
 __all__ += ["fixed", "hparam", "one_of", "power_of_ten", "register_algorithm", "register_dataset"]
-__all__ += ["with_fixed_splits"]
+__all__ += ["DPLCLIP", "DPLCLIP_ASGDRO", "DPLCLIP_GroupDRO", "Role", "with_fixed_splits"]
 
 
 def hparam(

@@ -26,7 +26,7 @@ from asgdro_plugin.models.frozen import standardised
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.training.allocator import keep_freed_memory
 
-IMAGES, TEXTS, ROUNDS = 120, 1024, 3
+IMAGES, TEXTS, ROUNDS = 120, 512, 3
 IMAGE_BATCHES, TEXT_BATCHES = (1, 4), (8, 32)
 
 

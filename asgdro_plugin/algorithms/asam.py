@@ -1,10 +1,8 @@
 """Adaptive sharpness-aware minimisation: the step's perturbation alone."""
 
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.stepping import Perturbing
 from asgdro_plugin.algorithms.base.supervised import Supervised
 
 
-@register_algorithm
 class ASAM(Perturbing, Supervised):
     """The mean loss at perturbed weights (Kwon et al., 2021)."""

@@ -1,10 +1,8 @@
 """Adaptive sharpness-aware group DRO: the whole step."""
 
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.stepping import Perturbing, Reweighting
 from asgdro_plugin.algorithms.base.supervised import Supervised
 
 
-@register_algorithm
 class ASGDRO(Perturbing, Reweighting, Supervised):
     """GroupDRO's weighted loss, at ASAM's perturbed weights (Kim et al., 2025)."""

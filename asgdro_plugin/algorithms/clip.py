@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from asgdro_plugin.algorithms.base.algorithm import Algorithm
-from asgdro_plugin.algorithms.base.registration import register_algorithm
+from asgdro_plugin.algorithms.base.averaging import Averaging
 from asgdro_plugin.algorithms.base.schedule import Schedule
 from asgdro_plugin.algorithms.base.stepping import Perturbing, Reweighting
 from asgdro_plugin.config.distributions import Space, fixed, one_of, power_of_ten
@@ -20,8 +20,12 @@ from asgdro_plugin.features.options import Caching
 from asgdro_plugin.models.options import ClipModel, PromptNetwork
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from asgdro_plugin.algorithms.methods.dplclip import DomainPrompts
     from asgdro_plugin.algorithms.methods.host import Host
     from asgdro_plugin.algorithms.methods.method import Method
+    from asgdro_plugin.core.step import StepResult
     from asgdro_plugin.features.cache import FeatureCache
 
 log = logging.getLogger(__name__)
@@ -70,7 +74,6 @@ class OnClip(Algorithm, ClipModel, Caching):
         return [" ".join(name.replace("_", " ").split()) for name in names]
 
 
-@register_algorithm
 class CLIP(OnClip):
     """CLIP with one fixed prompt for each class, and no training."""
 
@@ -84,12 +87,11 @@ class CLIP(OnClip):
     def build(self, task: Task, host: Host | None = None) -> Method:
         from asgdro_plugin.algorithms.methods.frozen_clip import ZeroShot
 
-        texts = [f"a photo of a {name}" for name in self.class_words(task)]
-        return ZeroShot(task, self, self.embeddings(), texts)
+        names = self.class_words(task)
+        return ZeroShot(task, self, self.embeddings(), names)
 
 
-@register_algorithm
-class DPLCLIP(OnClip, PromptNetwork):
+class DPLCLIP(OnClip, Averaging, PromptNetwork):
     """Learns a prompt for each domain, on a frozen CLIP (Zhang et al., 2021)."""
 
     defaults = {
@@ -106,23 +108,30 @@ class DPLCLIP(OnClip, PromptNetwork):
     def build(self, task: Task, host: Host | None = None) -> Method:
         from asgdro_plugin.algorithms.methods.dplclip import DomainPrompts
 
-        opening = "a photo of a " if self.sentence_prompt else ""
-        texts = [f"{opening}{name}." for name in self.class_words(task)]
-        return DomainPrompts(task, self, self.embeddings(), texts, self)
+        names = self.class_words(task)
+        method = DomainPrompts(task, self, self.embeddings(), names, self, self)
+        self.add_average(method)
+        return method
+
+    def losses(self, method: DomainPrompts, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One for each example."""
+        return method.host.losses(outputs, targets)
+
+    def learn(self, method: DomainPrompts, inputs: Tensor, targets: Tensor, groups: Tensor) -> StepResult:
+        """One step on a batch of image embeddings."""
+        return method.step_on_losses(inputs, targets, groups)
 
     def rebuild(self, task: Task) -> Method:
         """A prediction must not depend on which other examples are passed with it."""
         return self.model_copy(update={"domain_tokens": "train_mean"}).build(task)
 
 
-@register_algorithm
 class DPLCLIP_GroupDRO(Reweighting, DPLCLIP):
     """DPLCLIP, trained by GroupDRO."""
 
     defaults = {"groupdro_eta": power_of_ten(1e-3, -4, -2)}
 
 
-@register_algorithm
 class DPLCLIP_ASGDRO(Perturbing, DPLCLIP_GroupDRO):
     """DPLCLIP, trained by ASGDRO."""
 

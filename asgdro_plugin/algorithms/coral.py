@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeFloat
 
 from asgdro_plugin.algorithms.base.environments import AcrossEnvironments, mean_of
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.config.distributions import power_of_ten
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.core.step import StepResult
 
 
-@register_algorithm
 class CORAL(AcrossEnvironments):
     """Makes the environments' features agree in mean and covariance (Sun and Saenko, 2016)."""
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.schedule import Schedule, Stage
 from asgdro_plugin.algorithms.base.supervised import Supervised
 from asgdro_plugin.config.distributions import power_of_ten
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.algorithms.methods.method import Method
 
 
-@register_algorithm
 class DFR(Supervised):
     """ERM, then a new last layer from balanced validation data (Kirichenko et al., 2023)."""
 

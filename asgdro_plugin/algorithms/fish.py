@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from asgdro_plugin.algorithms.base.environments import AcrossEnvironments
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.config.distributions import fixed, one_of
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.core.step import StepResult
 
 
-@register_algorithm
 class Fish(AcrossEnvironments):
     """Favours steps on which the environments' gradients agree (Shi et al., 2022)."""
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from asgdro_plugin.algorithms.base.environments import A_TENTH, AcrossEnvironments, mean_of
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.config.distributions import Space, power_of_ten
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.core.step import StepResult
 
 
-@register_algorithm
 class IRM(AcrossEnvironments):
     """Seeks features on which one classifier is best in every environment (Arjovsky et al., 2019)."""
 
@@ -65,7 +63,6 @@ class IRM(AcrossEnvironments):
         return torch.stack([losses[rows].mean() for rows in parts]).mean() + weight * mean_of(squares)
 
 
-@register_algorithm
 class IB_IRM(IRM):
     """IRM, with a penalty on the features' variance (Ahuja et al., 2021)."""
 

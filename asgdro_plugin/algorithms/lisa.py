@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.supervised import Supervised
 from asgdro_plugin.config.distributions import one_of
 from asgdro_plugin.config.fields import hparam
@@ -36,7 +35,6 @@ def choose_partners(labels: Tensor, groups: Tensor, attributes: Tensor, *, same_
     return (rank + torch.rand(rank.shape) / 2).argmax(1)
 
 
-@register_algorithm
 class LISA(Supervised):
     """Mixes examples that share either the label or the attribute (Yao et al., 2022)."""
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveFloat
 
 from asgdro_plugin.algorithms.base.environments import AcrossEnvironments
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.config.distributions import fixed, power_of_ten
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.core.step import StepResult
 
 
-@register_algorithm
 class Mixup(AcrossEnvironments):
     """Trains on mixtures of examples from two environments (Yan et al., 2020)."""
 

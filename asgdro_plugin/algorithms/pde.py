@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PositiveInt
 
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.algorithms.base.schedule import Schedule, Stage
 from asgdro_plugin.algorithms.base.supervised import Supervised
 from asgdro_plugin.config.distributions import one_of, power_of_ten
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-@register_algorithm
 class PDE(Supervised):
     """Starts on groups cut to one size, then adds the other examples slowly (Deng et al., 2023)."""
 

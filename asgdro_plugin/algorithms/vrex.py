@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from asgdro_plugin.algorithms.base.environments import A_TENTH, AcrossEnvironments
-from asgdro_plugin.algorithms.base.registration import register_algorithm
 from asgdro_plugin.config.distributions import power_of_ten
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from asgdro_plugin.core.step import StepResult
 
 
-@register_algorithm
 class VREx(AcrossEnvironments):
     """The environments' mean loss, plus the variance between them (Krueger et al., 2021)."""
 

@@ -15,6 +15,7 @@ from asgdro_plugin.data.domain_splits import split_domains
 from asgdro_plugin.data.examples import Examples
 from asgdro_plugin.data.grouped import GroupedData
 from asgdro_plugin.data.spec import DataRequest
+from asgdro_plugin.datasets.domains.specs import DRAWN_BY_SEED
 from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.domainbed.rebuilding import hosts_domains, hosts_method
@@ -68,7 +69,7 @@ def _hosts_data(host: HostModel, places: Places, file: Path) -> GroupedData:
     job = stored_job({name: host.args[name] for name in names}, file, places.data_dir, places.dataset)
     request = DataRequest.of(RunConfig(job, asked={}, hparams={"data_augmentation": False}))
     spec = DATASETS.built_in().get(job.dataset)
-    if spec and spec.environments:
+    if spec and spec.environments and spec.name not in DRAWN_BY_SEED:
         data = spec.load(request)
     elif host.hparams.get(USES_CLIP):
         raise UserError(f"A CLIP run on {job.dataset} kept no way back to its pictures. Use `asgdro train`.")

@@ -14,6 +14,7 @@ from asgdro_plugin.grouping import grouped
 from asgdro_plugin.runs.sweep_folder import our_runs_in
 from asgdro_plugin.runs.sweep_manifest import SweepManifest, jobs_not_started
 from asgdro_plugin.sweeps import control
+from asgdro_plugin.sweeps.estimate import note_estimate
 from asgdro_plugin.sweeps.expansion import MAX_JOBS, Expansion, expand
 from asgdro_plugin.sweeps.experiment import BY_NAME, Experiment
 from asgdro_plugin.sweeps.job import SweepJob
@@ -39,7 +40,9 @@ class Options:
     ] = None
     output_dir: Annotated[Path | None, Flag("The sweep's folder. Each job gets its own inside it.")] = None
     experiment: Annotated[dict[str, Any], FlagsOf(Experiment)] = field(default_factory=dict)
-    dry_run: Annotated[bool, Flag("List the jobs that would run or be deleted, and do nothing.")] = False
+    dry_run: Annotated[
+        bool, Flag("Only list the jobs that would be deleted, or would run and their cost.")
+    ] = False
     workers: Annotated[
         int | None,
         Flag(
@@ -49,7 +52,8 @@ class Options:
     command_launcher: Annotated[
         Literal["local", "multi_gpu", "slurm", "dummy"],
         Flag(
-            "local uses any visible GPUs, and multi_gpu insists on them. dummy is --dry_run.", Section.MACHINE
+            "local uses any visible GPUs, and multi_gpu insists on them. dummy only lists the jobs.",
+            Section.MACHINE,
         ),
     ] = "local"
     slurm: Annotated[
@@ -100,8 +104,11 @@ def launch(options: Options) -> int:
     if slurm_options and not is_on_slurm:
         log.warning("The jobs run on this machine. For the [slurm] table, add --command_launcher slurm.")
     if options.dry_run or options.command_launcher == "dummy":
-        print("".join(f"{job.as_command()}\n" for job in pending_in(expansion, set(), "Would run")), end="")
+        pending = pending_in(expansion, set(), "Would run")
+        print("".join(f"{job.as_command()}\n" for job in pending), end="", flush=True)
         note_waiting(expansion)
+        if pending and options.command_launcher != "dummy":
+            note_estimate(pending, expansion.waiting, options.workers)
         return 0
     run = control.Launch()
 

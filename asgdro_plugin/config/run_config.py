@@ -24,7 +24,7 @@ STEERING = ("backbone", "pretrained", "trainable_blocks")
 _CONDITIONS = ("steps", "checkpoint_freq", "holdout_fraction", "uda_holdout_fraction", "task")
 _PLACING = ("algorithm", "variant", "fresh_trial", "test_envs", "hparams_seed", "trial_seed", "seed", "fold")
 _PATHS = ("output_dir", "data_dir", "cache_dir")
-_READ_ONE_WAY = re.compile(r"|small_cnn|mlp|linear|own module .*|(?!.*clip)\w+\.\w+_in\d+k")
+_READ_ONE_WAY = re.compile(r"|small_cnn|mnist_cnn|mlp|linear|own module .*|(?!.*clip)\w+\.\w+_in\d+k")
 """The backbones that ``native_encoder`` leaves as they are: ours, a user's, and timm's for ImageNet."""
 
 

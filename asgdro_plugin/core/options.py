@@ -23,6 +23,7 @@ class StepOptions:
     max_grad_norm: float | None
     max_groups: int
     ascent_fraction: float = 1.0
+    gradient_matching: float | None = None
 
     def __post_init__(self) -> None:
         problems = [
@@ -43,6 +44,10 @@ class StepOptions:
             problems.append(f"ascent_fraction must be above 0 and at most 1, not {self.ascent_fraction!r}.")
         elif self.ascent_fraction < 1 and self.perturbation == "momentum":
             problems.append('perturbation="momentum" has no ascent pass for ascent_fraction. Drop one.')
+        if not (self.gradient_matching is None or 0 <= self.gradient_matching < math.inf):
+            problems.append(f"gradient_matching must be 0 or more, or None, not {self.gradient_matching!r}.")
+        elif self.gradient_matching is not None and self.perturbation != "shared":
+            problems.append('Matching gradients, as SAGM does, needs perturbation="shared". Use that.')
         if not (self.micro_batch is None or _is_count(self.micro_batch)):
             problems.append(f"micro_batch must be a whole number, 1 or more, but is {self.micro_batch!r}.")
         if not (self.max_grad_norm is None or self.max_grad_norm > 0):

@@ -54,6 +54,7 @@ class Passes:
         self._ids_are_valid = self.batch.ids_are_valid.to(like.device, non_blocking=from_cpu)
         counts = torch.zeros_like(like).index_add_(0, self._ids, like.new_ones(self.batch.size))
         self._counts = self.replicas.sum_(counts)
+        self._at_origin: dict[Tensor, Tensor] = {}
         self._start_of_pass = BufferSnapshot()
         self._start_of_pass.save(self.power_iterations)
 
@@ -75,6 +76,8 @@ class Passes:
         elif options.follows_momentum:
             self.origin.restore()
         self._sum_gradients(self.others)
+        for parameter, first in self._at_origin.items():
+            parameter.grad = (first if parameter.grad is None else parameter.grad + first) / 2
         return reweighting
 
     def require_finite(self, *values: Tensor) -> None:
@@ -89,13 +92,15 @@ class Passes:
         """Move to θ + ε along the gradient of the plain mean loss of one group, or of the batch."""
         loss = self._backward_mean_loss(group, self.options.ascent_fraction)
         self._sum_gradients()
+        if self.options.gradient_matching is not None:
+            self._at_origin = {p: p.grad.clone() for p in self.parameters if p.grad is not None}
         scale = None if self.scaler is None else self.scaler.scale(loss.new_ones(()))
         ascent = Ascent.along_gradients(self.parameters, adaptive=self.options.adaptive, loss_scale=scale)
         self.require_finite(loss, ascent.norm)
         self.buffers_after_ascent.save(self.buffer_slots)
         self._start_of_pass.save(self.power_iterations)
         self.origin.save(self.parameters)
-        ascent.climb(self.options.rho)
+        ascent.climb(self.options.rho, self.options.gradient_matching)
         clear_gradients(self.optimizer, self.others)
 
     def _follow_momentum(self) -> None:

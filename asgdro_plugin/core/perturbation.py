@@ -58,8 +58,11 @@ class Ascent:
         return cls([p for p in parameters if p.grad is not None], directions, adaptive=adaptive, use_up=True)
 
     @torch.no_grad()
-    def climb(self, rho: float) -> None:
+    def climb(self, rho: float, descent: float | None = None) -> None:
+        """``descent`` is the rate of a step down along the same direction."""
         length = rho / (self.norm + NORM_FLOOR)
+        if descent:
+            length -= descent
         for thetas, directions in self._kinds:
             # On a CPU a number costs no wait and saves a pass, but half precision could not hold it.
             is_number = length.is_cpu and thetas[0].dtype == directions[0].dtype

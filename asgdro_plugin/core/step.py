@@ -68,6 +68,7 @@ class ASGDRO:
         perturbation: ``"shared"`` for one ε from the whole batch, ``"per_group"`` for one per group.
             ``"momentum"`` is an approximation that takes ε from the last gradient and makes one pass.
         ascent_fraction: The share of each group's examples in the ascent. Below 1 it is an approximation.
+        gradient_matching: SAGM's α. ε loses α g, and the optimiser follows the mean of both gradients.
         micro_batch: The most examples passed to the loss function at once.
         max_grad_norm: Clips the gradient that the optimiser follows, not that of the ascent.
         scaler: A loss scaler, which the step updates. Autocast belongs in the loss function.
@@ -87,6 +88,7 @@ class ASGDRO:
         adaptive: bool = True,
         perturbation: Literal["shared", "per_group", "momentum"] = "shared",
         ascent_fraction: float = 1.0,
+        gradient_matching: float | None = None,
         micro_batch: int | None = None,
         max_grad_norm: float | None = None,
         scaler: torch.amp.GradScaler | None = None,
@@ -94,7 +96,15 @@ class ASGDRO:
     ) -> None:
         limits = (micro_batch, max_grad_norm, max_groups)
         self.options = StepOptions(
-            num_groups, rho, eta, adjustment, adaptive, perturbation, *limits, ascent_fraction
+            num_groups,
+            rho,
+            eta,
+            adjustment,
+            adaptive,
+            perturbation,
+            *limits,
+            ascent_fraction,
+            gradient_matching,
         )
         check_setup(model, optimizer)
         self.optimizer = optimizer

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from asgdro_plugin.config.distributions import one_of
 from asgdro_plugin.config.fields import Settings, hparam
 from asgdro_plugin.errors import UserError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SMALL_NETWORKS = ("small_cnn", "mnist_cnn")
+"""Our own, for images. They have no pretrained weights."""
 USER_MODULE = "own module "
 """How ``backbone`` begins where the network is a module that a user passed from Python."""
 FeaturePrecision = Literal["float32", "bfloat16"]
@@ -85,11 +87,16 @@ class ClipModel(Pretrained, FrozenPasses):
 
 
 class PromptNetwork(ClipModel):
-    num_domain_tokens: PositiveInt = hparam(one_of(16, 2, 4, 8, 16), "The tokens that describe a domain")
+    num_domain_tokens: PositiveInt = hparam(
+        one_of(16, 2, 4, 8, 16), "The tokens that describe a domain", only_if=("initial_prompt", [None])
+    )
+    initial_prompt: str | None = hparam(None, "Words that they start as, which also set their number")
     mlp_depth: int = hparam(3, "The layers of the network that makes them", ge=2)
     mlp_width: PositiveInt = hparam(one_of(512, 256, 512), "Its width")
     mlp_dropout: float = hparam(one_of(0.1, 0.0, 0.1), "Its dropout", ge=0, lt=1)
     sentence_prompt: bool = hparam(False, 'Puts "a photo of a" before the name')
+    prompt_anchor: NonNegativeFloat = hparam(0.0, "Penalises a class's distance from its zero-shot vector")
+    zero_shot_share: float = hparam(0.0, "The zero-shot logits' share in a prediction", ge=0, lt=1)
     joint_logits: bool = hparam(False, "The original code's loss")
     domain_tokens: Literal["batch", "train_mean"] | None = hparam(None, "The mean that predictions use")
     text_checkpointing: bool | None = hparam(None, "Recomputes activations", affects_results=False)

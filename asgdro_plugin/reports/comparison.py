@@ -83,9 +83,8 @@ class _Comparer:
                 )  # The domains' examples are drawn independently.
             gaps = [cell.by_trial[trial] - other.by_trial[trial] for trial in trials]
             over_examples = ends and (100 * ends[0], 100 * ends[1])
-            yield replace(
-                cell, difference=Difference(fmean(gaps), len(gaps), over_trials(gaps), over_examples)
-            )
+            difference = Difference(fmean(gaps), len(gaps), over_trials(gaps), over_examples)
+            yield replace(cell, difference=difference, is_reference=cell is other)
 
     def _pairs(
         self, cell: Cell, other: Cell, trials: Sequence[Hashable]

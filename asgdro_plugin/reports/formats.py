@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import rich.table
@@ -86,12 +87,19 @@ def as_latex(report: Report, details: bool) -> str:
         return text.translate(str.maketrans(_LATEX))
 
     lines = [r"% Needs \usepackage{booktabs}.", *(f"% {' '.join(r.splitlines())}" for r in report.remarks)]
+    labels = Counter[str]()
     for table in _tables(report, details):
+        label = "-".join(re.findall("[a-z0-9]+", table.label.lower()))
+        labels[label] += 1  # Names that differ in other characters alone
+        label += f":{labels[label]}" if labels[label] > 1 else ""
         columns = "l" + ("r" if table.is_numeric else "l") * (len(table.header) - 1)
-        header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
+        rows = [list(map(escaped, row)) for row in table.rows]
+        for row, column in table.best:
+            rows[row][column] = rf"\textbf{{{rows[row][column]}}}"
+        header, *body = (" & ".join(row) + r" \\" for row in (map(escaped, table.header), *rows))
         lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{escaped(table.title)}.}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
-        lines += [r"\end{tabular}", r"\end{table}"]
+        lines += [rf"\label{{tab:{label}}}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header]
+        lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

@@ -50,6 +50,8 @@ class Cell:
     by_trial: Mapping[Hashable, float]
     picks: Sequence[Pick] = ()
     difference: Difference | None = None
+    is_reference: bool = False
+    """Whether its row is the one that the others are compared with."""
     was_pruned: bool = False
     """Whether its row's search was."""
 

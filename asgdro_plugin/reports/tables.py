@@ -40,6 +40,10 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     is_numeric: bool = True
+    label: str = ""
+    """Words that tell it from the report's other tables."""
+    best: frozenset[tuple[int, int]] = frozenset()
+    """The row and column of each column's best figure, and of any that look the same."""
 
 
 def cell_text(cell: Cell | None, usual_trials: int) -> str:
@@ -50,6 +54,25 @@ def cell_text(cell: Cell | None, usual_trials: int) -> str:
     if not cell.values:
         return f"{text} (uneven trials)"
     return text if len(cell.values) == usual_trials else f"{text} ({_trials(len(cell.values))})"
+
+
+def _best(
+    rows: Sequence[Sequence[str]], means: Sequence[Sequence[float | None]]
+) -> frozenset[tuple[int, int]]:
+    """``means`` are the figures after each row's title, signed so that higher is better."""
+    places = set()
+    for column, figures in enumerate(zip(*means, strict=True), 1):
+        known = {row: mean for row, mean in enumerate(figures) if mean is not None}
+        if len(known) > 1:
+            shown = rows[max(known, key=known.__getitem__)][column].split()[0]
+            places |= {(row, column) for row in known if rows[row][column].split()[0] == shown}
+    return frozenset(places)
+
+
+def _signed(cell: Cell | None) -> float | None:
+    if cell is None:
+        return None
+    return cell.mean if metric_named(cell.metric).higher_is_better else -cell.mean
 
 
 def _trials(count: int) -> str:
@@ -76,17 +99,15 @@ def tables_of(report: Report) -> list[Table]:
         if all(cell.metric.endswith("rmse") for cell in cells):
             what = "root mean squared error (lower is better)"
         body = [[title, *(cell_text(cell, trials) for cell in row)] for title, row in rows.items()]
-        table = Table(f"{dataset}: test {what}{unit}, {_trials(trials)}, {basis}", [*header], body)
+        best, label = _best(body, [list(map(_signed, row)) for row in rows.values()]), f"{dataset} {rule}"
+        title = f"{dataset}: test {what}{unit}, {_trials(trials)}, {basis}"
+        table = Table(title, [*header], body, label=label, best=best)
         if is_fixed:
             filled = [[cell for cell in row if cell] for row in rows.values()]
             _add_intervals(table, filled)
             _add_samplers_and_sizes(table, filled)
-        tables += [
-            table,
-            *_differences(
-                f"{dataset}: difference from {report.against} in test {what}, {basis}", header, rows
-            ),
-        ]
+        title = f"{dataset}: difference from {report.against} in test {what}, {basis}"
+        tables += [table, *_differences(title, label, header, rows)]
     return tables + averages_of(report)
 
 
@@ -121,12 +142,15 @@ def _add_intervals(table: Table, rows: Sequence[Sequence[Cell]]) -> None:
             line.append("{:.1f} to {:.1f}".format(*ends) if ends else "none")
 
 
-def _differences(title: str, header: list[str], rows: Mapping[str, Sequence[Cell | None]]) -> Iterator[Table]:
+def _differences(
+    title: str, label: str, header: list[str], rows: Mapping[str, Sequence[Cell | None]]
+) -> Iterator[Table]:
+    rows = {name: row for name, row in rows.items() if not any(cell and cell.is_reference for cell in row)}
     for kind, noise in NOISES.items():
         found = [cell.difference for row in rows.values() for cell in row if cell and cell.difference]
         if found and (kind == "over_trials" or any(each.over_examples for each in found)):
             body = [[name, *(_difference_text(cell, kind) for cell in row)] for name, row in rows.items()]
-            yield Table(f"{title}, with a 95% interval {noise}", header, body)
+            yield Table(f"{title}, with a 95% interval {noise}", header, body, label=f"{label} {kind}")
 
 
 def _difference_text(cell: Cell | None, kind: str) -> str:
@@ -154,16 +178,20 @@ def averages_of(report: Report) -> list[Table]:
     for rule, cells in grouped(averages, lambda c: c.selection).items():
         datasets = sorted({cell.dataset for cell in cells})
         trials = max(len(cell.values) for cell in cells)
-        rows = []
+        rows, means = [], []
         for algorithm, of_row in grouped(cells, lambda cell: cell.title).items():
             by_dataset = {cell.dataset: cell for cell in of_row}
-            mean = f"{fmean(cell.mean for cell in of_row):.1f}" if len(of_row) == len(datasets) else MISSING
-            rows.append([algorithm, *(cell_text(by_dataset.get(name), trials) for name in datasets), mean])
+            own = [by_dataset.get(name) for name in datasets]
+            mean = fmean(cell.mean for cell in of_row) if len(of_row) == len(datasets) else None
+            texts = [*(cell_text(cell, trials) for cell in own), MISSING if mean is None else f"{mean:.1f}"]
+            rows.append([algorithm, *texts])
+            means.append([*map(_signed, own), mean])
         # Two versions of one data set must not count as two data sets.
         names = {run.args["dataset"] for run in report.runs if run.dataset in datasets}
         if 1 < len(datasets) <= len(names):
             title = f"Averages: test accuracy (%), {_trials(trials)}, selected on {RULE_TITLES[rule]}"
-            tables.append(Table(title, ["Algorithm", *datasets, AVERAGE], rows))
+            header = ["Algorithm", *datasets, AVERAGE]
+            tables.append(Table(title, header, rows, label=f"averages {rule}", best=_best(rows, means)))
     return tables
 
 
@@ -182,7 +210,7 @@ def selections_of(report: Report) -> list[Table]:
             rows.append([algorithm, test_env, str(trial), str(pick.record["step"]), values, str(place)])
         header = ["Algorithm", "Test domain", "Trial", "Step", "Hyperparameters that vary", "Checkpoint"]
         title = f"{dataset}: the models selected on {RULE_TITLES.get(rule, rule)}"
-        tables.append(Table(title, header, rows, is_numeric=False))
+        tables.append(Table(title, header, rows, is_numeric=False, label=f"{dataset} {rule} models"))
     return tables
 
 

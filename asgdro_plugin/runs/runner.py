@@ -34,7 +34,7 @@ from asgdro_plugin.runs.resuming import begun_in, check_holds, loaded_as_begun, 
 from asgdro_plugin.runs.trained_inputs import trained_keys, write_keys
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.allocator import keep_freed_memory
-from asgdro_plugin.training.devices import one_thread, seed_torch
+from asgdro_plugin.training.devices import seed_torch, using_threads
 from asgdro_plugin.training.fit import fit
 from asgdro_plugin.training.interruption import deferring_signals
 from asgdro_plugin.training.processes import Processes, joining
@@ -200,7 +200,7 @@ def _fit_in_folder(state: FitState, store: FolderStore) -> None:
     title = f"{flags.algorithm} on {flags.dataset}"
     resumed = f", resuming at step {state.step + 1}" if state.step >= 0 else ""
     log.info("%s: %d steps on %s%s.", title, state.schedule.steps, processes.device, resumed)
-    with deferring_signals() as stop, one_thread() if state.method.is_tiny else nullcontext():
+    with deferring_signals() as stop, using_threads(1) if state.method.is_tiny else nullcontext():
         fit(state, store, title=title, stop=stop)
         if processes.leads:
             store.folder.mark_done(state.records, keep_models=not flags.skip_model_save)

@@ -21,6 +21,7 @@ from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.config.run_config import RunConfig
 from asgdro_plugin.errors import Interrupted, warn_once
 from asgdro_plugin.features.digests import one_look_at_each_file
+from asgdro_plugin.models.options import SMALL_NETWORKS
 from asgdro_plugin.resources import chosen_threads
 from asgdro_plugin.runs.folder import RunFolder
 from asgdro_plugin.runs.plan import dataset_of
@@ -89,11 +90,11 @@ def _context(jobs: Sequence[SweepJob]) -> Any:
     if not sys.platform.startswith("linux"):  # Elsewhere these libraries are not safe to fork.
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_modules_for([job.config for job in jobs]))
+    context.set_forkserver_preload(modules_for([job.config for job in jobs]))
     return context
 
 
-def _modules_for(configs: Sequence[RunConfig]) -> list[str]:
+def modules_for(configs: Sequence[RunConfig]) -> list[str]:
     """What the jobs will import."""
     modules = [__name__, "asgdro_plugin.runs.runner", "torch._dynamo"]  # Optimisers import dynamo.
     for config in {config.flags.dataset: config for config in configs}.values():
@@ -102,7 +103,7 @@ def _modules_for(configs: Sequence[RunConfig]) -> list[str]:
     modules += [ALGORITHMS.find(name).heavy_module for name in {config.flags.algorithm for config in configs}]
     # A head on a full cache needs no backbone's library.
     backbones = {config.hparams.get("backbone") or "" for config in configs if not _is_a_head(config)}
-    if backbones - {"small_cnn", "mlp", "linear"}:
+    if backbones - {*SMALL_NETWORKS, "mlp", "linear"}:
         modules.append("timm")
     if any("/" in name and not name.startswith("timm/") for name in backbones):  # timm's have plain names.
         modules += HUB_MODULES

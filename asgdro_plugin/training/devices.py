@@ -71,9 +71,9 @@ def restore_random_state(state: dict[str, Tensor], device: torch.device) -> None
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def using_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

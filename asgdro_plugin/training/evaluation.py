@@ -79,6 +79,12 @@ class Evaluator:
             }
         return scores, outputs
 
+    def validation_outputs(self, name: str, seed: int) -> Tensor:
+        """Before any decision. No other split may sway training."""
+        if name not in self._data.with_role(Role.VALIDATION):
+            raise UserError(f"{name!r} is no validation split. Use one of data.with_role(Role.VALIDATION).")
+        return self._predicted([name], seed, lambda: None, lambda outputs, _: (outputs,))[name][0]
+
     def _predicted(
         self, names: list[str], seed: int, after_batch: Callable[[], None], kept: Keeping
     ) -> dict[str, tuple[Tensor, ...]]:

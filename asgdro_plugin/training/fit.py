@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -105,12 +106,20 @@ class _Loop:
                 started = time.perf_counter()
                 state.tally.add(method.update(*next(batches)))
                 state.tally.seconds += time.perf_counter() - started
+                if state.schedule.saves_after(step):
+                    self._review()
                 if step + 1 == state.schedule.steps:
                     state.stages.finish()
                 self.after_step()
                 advance(1)
                 if state.is_pruned:
                     return
+
+    def _review(self) -> None:
+        """With one seed throughout, so that any augmentation is the same each time."""
+        state = self._state
+        outputs_of = partial(self.evaluator.validation_outputs, seed=seed_hash(state.seed, "review"))
+        state.algorithm.review(state.method, state.data, outputs_of)
 
     def after_step(self, *, is_saved: bool = False) -> None:
         state, schedule = self._state, self._state.schedule

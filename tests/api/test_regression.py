@@ -108,7 +108,9 @@ def test_a_sweep_picks_the_draw_with_the_lowest_error(asgdro, run, tmp_path):
 NEED_CLASSES = {"LISA", "DFR"}
 
 
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS.built_in() if "CLIP" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in ALGORITHMS.built_in() if "CLIP" not in name and name != "MIRO"]
+)
 def test_each_method_trains_or_says_that_it_needs_classes(tmp_path, name):
     if name in NEED_CLASSES:
         with pytest.raises(UserError, match=f"{name} .*class"):

@@ -38,6 +38,8 @@ TEXTS = {"backbone": "TEXT_MODEL"}
 CLIP = {"clip_backbone": "TINY_CLIP", "class_names": ["light", "dark"]}
 PROMPTS = {**CLIP, "mlp_width": 4, "num_domain_tokens": 2, "mlp_dropout": 0}
 
+NEAR_ZERO_SHOT = {"prompt_anchor": 1, "zero_shot_share": 0.5, "weight_average": True}
+
 
 class Case(NamedTuple):
     algorithm: str
@@ -68,11 +70,15 @@ CASES = {
     "inner pass": Case("Fish", "vectors", {}),
     "expansion": Case("PDE", "vectors", {}),
     "refit": Case("DFR", "images", IMAGES),
+    "valley": Case("ASGDRO_SWAD", "images", {**RESNET, "swad_converge": 1}, ("hessian",)),
+    "oracle": Case("MIRO", "images", IMAGES, ("hessian", "gradcam")),
+    "matching": Case("SAGM", "vectors", {}),
     "inferred": Case("GroupDRO", "vectors", {"infer_groups": True, "xrm_steps": 3}, ("hessian",)),
     "texts": Case("LISA", "texts", TEXTS, (), False),
     "frozen texts": Case("ASGDRO", "texts", {**TEXTS, "trainable_blocks": 1}, ("hessian",), False),
     "zero shot": Case("CLIP", "images", CLIP),
     "prompts": Case("DPLCLIP_ASGDRO", "images", PROMPTS, ("hessian", "gradcam")),
+    "averaged prompts": Case("DPLCLIP", "images", {**PROMPTS, **NEAR_ZERO_SHOT}, ("hessian",)),
 }
 
 

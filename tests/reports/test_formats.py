@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from html.parser import HTMLParser
 from importlib import import_module
 
@@ -54,6 +55,26 @@ def test_latex(report):
         r"=\textless{}b\textgreater{}a \& b\_c\_ 50\% \textbar{} \texttt{\char34}d\texttt{\char34} 'e' \$x\$"
     )
     assert escaped + r" {*}f{*} \textbackslash{}g & 90.0 & 25.0 & unknown \\" in report("latex").splitlines()
+
+
+def test_latex_has_labels_and_the_best_in_bold_and_no_row_meets_itself(asgdro, tmp_path):
+    for name, worst in {"ERM": 0.25, "ASGDRO": 0.5, "GroupDRO": 0.5001}.items():
+        for trial in range(2):
+            record = split_record(0.5, worst) | {"test_acc": 0.95 - worst / 2}
+            write_run(tmp_path / f"{name}{trial}", [record], algorithm=name, dataset="a_b", trial_seed=trial)
+    text = asgdro("report", tmp_path, "--format", "latex", "--against", "ERM").out
+    assert re.findall(r"\\label\{(.*)\}", text) == ["tab:a-b-validation", "tab:a-b-validation-over-trials"]
+    rows = [line.split(" & ") for line in text.splitlines() if re.match("ERM|ASGDRO|GroupDRO", line)]
+    bold = [(row[0], *(r"\textbf" in cell for cell in row[1:3])) for row in rows]
+    assert bold[:3] == [("ERM", True, False), ("GroupDRO", False, True), ("ASGDRO", False, True)]
+    assert bold[3:] == [("GroupDRO", False, False), ("ASGDRO", False, False)]
+
+
+@pytest.mark.parametrize("radii", [(0.2, 0.2), (0.2, 0.5)])
+def test_one_rho_is_no_curve(asgdro, tmp_path, radii):
+    for draw, rho in enumerate(radii):
+        write_run(tmp_path / str(draw), [split_record(0.5, 0.5)], hparams={"rho": rho}, hparams_seed=draw)
+    assert ("Sensitivity to rho" in asgdro("report", tmp_path, "--format", "html").out) == (0.5 in radii)
 
 
 def test_csv_cannot_become_a_formula(report):

@@ -6,7 +6,7 @@ It holds no state and imports torch only inside hooks, so plans and reports can 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -22,8 +22,13 @@ from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from asgdro_plugin.algorithms.methods.host import Host
     from asgdro_plugin.algorithms.methods.method import Method
+
+OutputsOf = Callable[[str], "Tensor"]
+"""From a validation split's name to the model's outputs for it, on the CPU."""
 
 
 class Algorithm(Stepping, Sampling, Pacing):
@@ -92,6 +97,8 @@ class Algorithm(Stepping, Sampling, Pacing):
 
     @classmethod
     def check_runs_in(cls, host: str) -> None:
+        if cls.review is not Algorithm.review:
+            raise UserError(f"{cls.__name__} reads validation data, which {host} hides. Use `asgdro train`.")
         if cls.stages is not Algorithm.stages:
             raise UserError(
                 f"{cls.__name__} sets its own batches or learning rates, which {host} does not allow. "
@@ -128,6 +135,9 @@ class Algorithm(Stepping, Sampling, Pacing):
     def data_for(self, data: GroupedData, seed: int) -> GroupedData:
         """The splits that it trains on and is scored on."""
         return data
+
+    def review(self, method: Method, data: GroupedData, outputs_of: OutputsOf) -> None:
+        """Act on validation data after each step that the schedule saves, before it is scored or saved."""
 
     def stages(self, method: Method, data: GroupedData, schedule: Schedule, seed: int) -> Iterator[Stage]:
         """Code after a ``yield`` runs once that stage has trained, and after the last it precedes scoring."""

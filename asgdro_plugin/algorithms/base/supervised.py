@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import NonNegativeInt
-
-from asgdro_plugin.algorithms.base.algorithm import Algorithm
+from asgdro_plugin.algorithms.base.averaging import Averaging
 from asgdro_plugin.algorithms.base.group_inference import Inferring
-from asgdro_plugin.algorithms.base.schedule import Schedule
 from asgdro_plugin.algorithms.base.stepping import Reweighting
 from asgdro_plugin.config.distributions import Space, draw, fixed
 from asgdro_plugin.config.fields import hparam
@@ -19,7 +16,7 @@ from asgdro_plugin.data.inputs.images import ARRAYS, Augmenting
 from asgdro_plugin.data.spec import DatasetSpec
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.features.options import Caching
-from asgdro_plugin.models.options import Network
+from asgdro_plugin.models.options import SMALL_NETWORKS, Network
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,19 +25,12 @@ if TYPE_CHECKING:
     from asgdro_plugin.algorithms.methods.host import Host
     from asgdro_plugin.core.step import StepResult
 
-_AVERAGING = ("weight_average", [True])
 
-
-class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
+class Supervised(Averaging, Network, Augmenting, Caching, Inferring):
     batch_norm: Literal["joint", "per_group"] | None = hparam(
         None, "Which examples batch norm sees together", is_tuned=False
     )
     compile: bool = hparam(False, "Trains through `torch.compile`")
-    weight_average: bool = hparam(False, "Scores an average of the weights", known_as=["swa"], is_tuned=False)
-    weight_average_start: NonNegativeInt = hparam(0, "The steps that it leaves out first", only_if=_AVERAGING)
-    weight_average_decay: float | None = hparam(
-        None, "Makes it an exponential average", gt=0, lt=1, known_as=["ema"], only_if=_AVERAGING
-    )
 
     @classmethod
     def steered(cls, dataset: DatasetSpec, steering: Mapping[str, Any]) -> Space:
@@ -51,13 +41,12 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
         values = {**usual, **draw(space), **steering}
         if "trainable_blocks" in values:  # Augmentation would keep a frozen part out of the cache.
             space |= fixed(data_augmentation=values["trainable_blocks"] is None)
-        may_have_batch_norm = "backbone" in steering or values.get("backbone") != "small_cnn"
+        may_have_batch_norm = "backbone" in steering or values.get("backbone") not in SMALL_NETWORKS
         if dataset.environments and issubclass(cls, Reweighting) and may_have_batch_norm:
             space |= fixed(batch_norm="joint")
         return space
 
     def build(self, task: Task, host: Host | None = None) -> Classifier:
-        from asgdro_plugin.algorithms.methods.averaging import WeightAverage
         from asgdro_plugin.algorithms.methods.classifier import Classifier
         from asgdro_plugin.algorithms.methods.host import Host
 
@@ -70,27 +59,13 @@ class Supervised(Algorithm, Network, Augmenting, Caching, Inferring):
         if self.infer_groups and not is_ours:
             raise UserError("A host draws its own batches, so infer_groups cannot work. Use `asgdro train`.")
         method = Classifier(task, self, host, host.network(task, self), self)
-        if self.weight_average:
-            method.weight_average = WeightAverage(
-                method.network, self.weight_average_start, self.weight_average_decay
-            )
+        self.add_average(method)
         return method
 
     def rebuild(self, task: Task) -> Classifier:
         from asgdro_plugin.algorithms.methods.host import Host
 
         return self.build(task, Host(is_stored=True))
-
-    def schedule(self, usual: Schedule) -> Schedule:
-        if self.weight_average and self.weight_average_start >= usual.steps:
-            raise UserError(
-                f"weight_average_start is {self.weight_average_start}, but the run has {usual.steps} steps, "
-                "so nothing would be averaged. Lower it."
-            )
-        return usual
-
-    def first_judged(self, schedule: Schedule) -> int:
-        return max(super().first_judged(schedule), self.weight_average_start * self.weight_average)
 
     def losses(self, method: Classifier, outputs: Tensor, targets: Tensor) -> Tensor:
         """One for each example."""

@@ -58,12 +58,6 @@ class Classifier(Trained):
         self._fast = FastPaths.of(network, task.input_shape) if tries_fast_paths else FastPaths()
         if settings.fast_paths and not isinstance(network, UserNetwork):
             self._fast = replace(self._fast, products=products.suits(network))
-        self.weight_average: WeightAverage | None = None
-
-    @property
-    def evaluated_network(self) -> nn.Module:
-        averaged = None if self.weight_average is None else self.weight_average.network
-        return self.network if averaged is None else averaged
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self._fast.call(self.network if self.training else self.evaluated_network, inputs)
@@ -189,9 +183,7 @@ class Classifier(Trained):
         return self._hooks.losses(self, self(inputs), targets)
 
     def as_evaluated(self) -> nn.Module:
-        if self.weight_average is not None:
-            self.network.load_state_dict(self.evaluated_network.state_dict())
-            self.weight_average = None
+        self.settle_on_average()
         for frozen in self._frozen:
             frozen.expose()
         return self

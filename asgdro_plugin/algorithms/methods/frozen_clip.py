@@ -44,33 +44,37 @@ class OnEmbeddings(Method):
         weights = (self.clip.logit_scale * self.fixed_classes()).detach()
         return _WithFixedClasses(self.clip.model.visual, weights)
 
+    def know_zero_shot_classes(self, names: list[str]) -> None:
+        clip, texts = self.clip, [f"a photo of a {name}" for name in names]
+        prompts = PackedPrompts(clip.tokenizer, texts, 0, clip.text_tower.context_length)
+        no_tokens = torch.zeros(1, 0, clip.text_tower.token_embedding.embedding_dim)
+        classes = F.normalize(prompts(clip.text_tower, no_tokens, is_quick=clip.is_quick)[0])
+        clip.register_buffer("classes", classes, persistent=False)
+
+    @property
+    def zero_shot_classes(self) -> Tensor:
+        return self.clip.get_buffer("classes")
+
     @abstractmethod
     def fixed_classes(self) -> Tensor:
-        """Each class's unit vector, where no batch has a say in it."""
+        """Each class's vector, where no batch has a say in it."""
 
 
 class ZeroShot(OnEmbeddings):
     """CLIP with no training, which compares each image with one fixed prompt for each class."""
 
-    def __init__(self, task: Task, settings: Stepping, cache: FeatureCache, texts: list[str]) -> None:
+    def __init__(self, task: Task, settings: Stepping, cache: FeatureCache, names: list[str]) -> None:
         super().__init__(task, settings)
         self.clip = cast(FrozenClip, cache.frozen)
         self.cache = cache
-        tower = self.clip.text_tower
-        prompts = PackedPrompts(self.clip.tokenizer, texts, 0, tower.context_length)
-        no_tokens = torch.zeros(1, 0, tower.token_embedding.embedding_dim)
-        self.clip.register_buffer(
-            "classes",
-            F.normalize(prompts(tower, no_tokens, is_quick=self.clip.is_quick)[0]),
-            persistent=False,
-        )
+        self.know_zero_shot_classes(names)
 
     def forward(self, inputs: Inputs) -> Tensor:
         images = F.normalize(self.clip.embed(inputs), dim=1)
         return self.clip.logit_scale * images @ self.fixed_classes().to(images).T
 
     def fixed_classes(self) -> Tensor:
-        return self.clip.get_buffer("classes")
+        return self.zero_shot_classes
 
 
 class _WithFixedClasses(nn.Module):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from asgdro_plugin.algorithms.base.schedule import Schedule
 from asgdro_plugin.algorithms.base.stepping import Stepping
+from asgdro_plugin.algorithms.methods.averaging import WeightAverage
 from asgdro_plugin.algorithms.methods.batch_norm_errors import naming_batch_norm_errors
 from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.algorithms.methods.precision import in_precision, loss_scaler
@@ -143,6 +144,18 @@ class Trained(Method):
             )
         if self.robust.options.follows_momentum:
             self.gradient_momentum = self.robust.momentum
+        self.weight_average: WeightAverage | None = None
+
+    @property
+    def evaluated_network(self) -> nn.Module:
+        averaged = None if self.weight_average is None else self.weight_average.network
+        return self.network if averaged is None else averaged
+
+    def settle_on_average(self) -> None:
+        """Make any average the network itself, after which it may not train."""
+        if self.weight_average is not None:
+            self.network.load_state_dict(self.evaluated_network.state_dict())
+            self.weight_average = None
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:

@@ -100,7 +100,7 @@ def _rate_for(backbone: str, pretrained: bool) -> float:
         config = json.loads((Path(backbone).expanduser() / "config.json").read_bytes())
     tag = config.get("pretrained_cfg", {}).get("tag", "")
     about = f"{config.get('architecture') or config.get('model_type') or Path(backbone).name}.{tag}".lower()
-    if not pretrained or re.search(r"^small_cnn|\.a[123]_|^resnet-?\d*\.$", about):
+    if not pretrained or re.search(r"^(small|mnist)_cnn|\.a[123]_|^resnet-?\d*\.$", about):
         return 2e-3
     return 1e-5 if re.search(r"vit|dino|[bd]eit|eva|swin|clip", about) else 1e-4
 

@@ -33,7 +33,7 @@ TEST_BEDS = {
 }
 
 
-class _Bytes(TensorSource):
+class ByteImages(TensorSource):
     """A quarter of the memory of floats."""
 
     def load(self, rows: Rows) -> Tensor:
@@ -51,7 +51,7 @@ def _idx(path: Path) -> Tensor:
         raise UserError(f"{file} is no whole MNIST file ({first_line(error)}). Download it again.") from None
 
 
-def _mnist(spec: DatasetSpec, request: DataRequest, part: str) -> tuple[Tensor, Tensor]:
+def read_mnist(spec: DatasetSpec, request: DataRequest, part: str) -> tuple[Tensor, Tensor]:
     try:
         root = locate(spec, request.data_dir)
     except UserError:
@@ -85,7 +85,7 @@ def _coloured(images: Tensor, colours: Tensor) -> Tensor:
 
 
 def load_cmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
-    images, digits = _mnist(spec, request, "train")
+    images, digits = read_mnist(spec, request, "train")
     sixths, flip_rates = map(np.array, zip(*CMNIST_SPLITS, strict=True))
     split_of = np.searchsorted(sixths.cumsum() * len(digits) // 6, np.arange(len(digits)), side="right")
     draws = np.random.RandomState(0).rand(2 * len(digits))
@@ -94,7 +94,7 @@ def load_cmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     for_labels, for_colours = draws.reshape(-1, 2).T if in_turn else draws.reshape(2, -1)
     classes = _flipped((digits >= 5).long(), LABEL_NOISE, for_labels)
     colours = _flipped(classes, flip_rates[split_of], for_colours)
-    sources, names = Sources.in_memory(_Bytes(_coloured(images, colours))), ("0-4", "5-9")
+    sources, names = Sources.in_memory(ByteImages(_coloured(images, colours))), ("0-4", "5-9")
     if settings.digit_jitter and settings.data_augmentation:
         sources = sources._replace(augmented=Jittered(sources.plain, settings.digit_jitter))
     groups = [f"{name}, {colour}" for name in names for colour in ("red", "green")]
@@ -108,7 +108,7 @@ def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     random = np.random.RandomState(0)
 
     def part(name: str, flip_rate: float) -> tuple[Tensor, Tensor, Tensor]:
-        images, digits = _mnist(spec, request, name)
+        images, digits = read_mnist(spec, request, name)
         kept = digits < (2 if names[1] == "1" else 10)
         classes = (digits[kept] >= int(names[1][0])).long()
         return images[kept], classes, _flipped(classes, flip_rate, random.rand(len(classes)))
@@ -121,7 +121,7 @@ def load_hcmnist(spec: DatasetSpec, request: DataRequest) -> GroupedData:
     classes, corners = (torch.cat([train[i], *[test[i]] * len(TEST_BEDS)]) for i in (1, 2))
     validating = len(train[1]) // 6
     sizes = [len(train[1]) - validating, validating, *[len(test[1])] * len(TEST_BEDS)]
-    sources = Sources.in_memory(_Bytes(torch.cat(pictures)))
+    sources = Sources.in_memory(ByteImages(torch.cat(pictures)))
     coded = (classes, 2 * classes + corners, np.repeat(np.arange(len(sizes)), sizes))
     groups = [f"{name}, {corner}" for name in names for corner in ("top left", "bottom right")]
     data = with_fixed_splits(sources, *coded, names, groups, (0, 1, 0, 1), ["train", "val", *TEST_BEDS])

@@ -39,11 +39,27 @@ def _entry(name: str, folder: str, domains: str, freq: int = 300, **space: Choic
     )
 
 
+def _of_mnist(name: str, loader: str, domains: str) -> DatasetSpec:
+    return DatasetSpec(
+        name,
+        f"{__package__}.mnist:{loader}",
+        _SMALL_IMAGES | fixed(backbone="mnist_cnn"),
+        settings=DomainScoring,
+        environments=tuple(domains.split()),
+        folder="MNIST/raw",
+        checker="asgdro_plugin.datasets.benchmarks.specs:locate",
+    )
+
+
+DRAWN_BY_SEED = ("ColoredMNIST", "RotatedMNIST")
+"""In DomainBed these differ from run to run."""
 _ROTATED = "asgdro_plugin.datasets.benchmarks.digits:load_rotated"
 SPECS = [
     DatasetSpec(
         "DebugDigits", _ROTATED, _DIGITS, settings=DomainScoring, environments=("0", "15", "30"), steps=301
     ),
+    _of_mnist("ColoredMNIST", "load_colored", "+90% +80% -90%"),
+    _of_mnist("RotatedMNIST", "load_rotated", "0 15 30 45 60 75"),
     _entry("VLCS", "VLCS", "C L S V"),
     _entry("PACS", "PACS", "A C P S"),
     _entry("OfficeHome", "office_home", "A C P R"),

@@ -11,7 +11,6 @@ from torch.utils.data import TensorDataset
 from asgdro_plugin.algorithms.clip import USES_CLIP
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.datasets.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
-from asgdro_plugin.datasets.domains.layout import locate
 from asgdro_plugin.datasets.lookup import DATASETS
 from asgdro_plugin.errors import warn_once
 from asgdro_plugin.hosts.domainbed.hparams import left_to_us
@@ -93,8 +92,8 @@ def _apply_hparams(dataset: Any, hparams: Any, *, is_whole: bool = True) -> None
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:
-    if (spec := DATASETS.built_in().get(name)) and spec.folder and spec.environments:
-        locate(spec, None if root is None else Path(root))
+    if (spec := DATASETS.built_in().get(name)) and spec.environments:
+        spec.check(None if root is None else Path(root))
 
 
 def _warn_of_shifted_labels(dataset: Any) -> None:

@@ -18,16 +18,23 @@ class DomainTokens(nn.Module):
     train_mean: Tensor
     """The mean tokens of the training data, for predicting without regard to the batch."""
 
-    def __init__(self, embedding_size: int, token_width: int, hparams: PromptNetwork) -> None:
+    def __init__(
+        self, embedding_size: int, token_width: int, hparams: PromptNetwork, start: Tensor | None = None
+    ) -> None:
+        """With ``start``, those are every domain's tokens until it trains."""
         super().__init__()
-        self._shape = (hparams.num_domain_tokens, token_width)
+        self.count = hparams.num_domain_tokens if start is None else len(start)
+        self._shape = (self.count, token_width)
         sizes = [embedding_size, *[hparams.mlp_width] * (hparams.mlp_depth - 1)]
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
-        self.output = nn.Linear(sizes[-1], hparams.num_domain_tokens * token_width)
+        self.output = nn.Linear(sizes[-1], self.count * token_width)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.constant_(layer.bias, 0.01)
+        if start is not None:
+            nn.init.zeros_(self.output.weight)
+            self.output.bias.data.copy_(start.flatten())
         self._dropout = hparams.mlp_dropout
         self.register_buffer("train_mean", torch.zeros(self._shape))
         self._training_data: Callable[[], Iterable[Tensor]] | None = None

@@ -45,6 +45,13 @@ class FrozenClip(Frozen):
         scale: Tensor = self.model.logit_scale.float().exp()
         return scale
 
+    def tokens_of(self, words: str) -> Tensor:
+        """Their embeddings, with no start or end token."""
+        if not (ids := self.tokenizer.encode(words)):
+            raise UserError(f"initial_prompt is {words!r}, which has no word. Give some, or remove it.")
+        tokens: Tensor = self.text_tower.token_embedding.weight[ids]
+        return tokens
+
     def preprocess_tensors(self, images: Tensor) -> Tensor:
         """CLIP's preprocessing for a batch of pictures in [0, 1] with up to three channels."""
         missing = 3 - images.shape[1]

@@ -20,7 +20,7 @@ from asgdro_plugin.models.encoders.windows import InWindows
 from asgdro_plugin.models.frozen import same_in_every_job
 from asgdro_plugin.models.hub import Repository, loading, local_path, pinned
 from asgdro_plugin.models.modes import evaluating
-from asgdro_plugin.models.options import Network
+from asgdro_plugin.models.options import SMALL_NETWORKS, Network
 from asgdro_plugin.models.tokenizer import Tokenizer, prompt_of
 
 LIBRARIES = ("timm", "transformers", "open_clip_torch")
@@ -129,7 +129,12 @@ class Encoder:
         with same_in_every_job(), evaluating(module), torch.no_grad():
             width: int = module(samples.first_alone).shape[1]
             check_weights_loaded(module, built.unfilled, samples, self.name, refuses=is_native)
-            if is_native and self.request.pretrained and not self.is_stored and self.name != "small_cnn":
+            if (
+                is_native
+                and self.request.pretrained
+                and not self.is_stored
+                and self.name not in SMALL_NETWORKS
+            ):
                 check_answers_are_its_own(module, samples, self.name)
         return width
 

@@ -1,4 +1,4 @@
-"""Image encoders: ``small_cnn``, and the models of timm, open_clip and transformers."""
+"""Image encoders: our small ones, and the models of timm, open_clip and transformers."""
 
 from inspect import signature
 from pathlib import Path
@@ -20,15 +20,16 @@ from asgdro_plugin.models.hub import (
     looks_like_path,
     split_revision,
 )
-from asgdro_plugin.models.small_cnn import small_cnn
+from asgdro_plugin.models.options import SMALL_NETWORKS
+from asgdro_plugin.models.small_cnn import mnist_cnn, small_cnn
 from asgdro_plugin.models.transformers_files import config_of, model_of, refuse_code
 
 SMALLEST_TEXT_TOWER = {"layers": 1, "width": 1, "heads": 1, "vocab_size": 1, "context_length": 1}
 
 
 def image_encoder(request: Request) -> Built:
-    if request.name == "small_cnn":
-        return Built(small_cnn(*request.shape))
+    if make := {"small_cnn": small_cnn, "mnist_cnn": mnist_cnn}.get(request.name):
+        return Built(make(*request.shape))
     name, revision = split_revision(request.name)
     path = local_path(request.name)
     if path and path.is_file():
@@ -51,7 +52,7 @@ def _is_timm_name(name: str) -> bool:
 def _unknown_backbone(name: str) -> UserError:
     import timm
 
-    guess = closest(name, ["small_cnn", *timm.list_models(), *timm.list_pretrained()])
+    guess = closest(name, [*SMALL_NETWORKS, *timm.list_models(), *timm.list_pretrained()])
     hint = f" Did you mean {guess!r}?" if guess else ""
     return UserError(
         f"Unknown backbone {name!r}.{hint} Give small_cnn, a timm name such as resnet18.a1_in1k, "

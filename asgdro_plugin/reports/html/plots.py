@@ -39,7 +39,8 @@ def plots_of(report: Report) -> list[Plot]:
 
 
 def _differences(report: Report) -> Iterator[Plot]:
-    cells = [cell for cell in report.cells if cell.selection == report.cells[0].selection and cell.difference]
+    compared = (cell for cell in report.cells if cell.difference and not cell.is_reference)
+    cells = [cell for cell in compared if cell.selection == report.cells[0].selection]
     for column, of_row in grouped(cells, lambda cell: cell.test_env or cell.metric).items():
         if column not in columns_of(report, of_row[0].dataset):
             continue
@@ -126,7 +127,8 @@ def _group_accuracies(
 
 def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
     scored = (run for run in runs if run.title in colours and len(run.key.test_envs) <= 1)
-    tried = [run for run in scored if run.reads("rho") and not run.is_pruned]
+    rows = grouped((run for run in scored if run.reads("rho") and not run.is_pruned), lambda run: run.title)
+    tried = [run for row in rows.values() if len({r.config.hparams["rho"] for r in row}) > 1 for run in row]
     if not tried:
         return
     axes = new_axes("Sensitivity to rho", "rho", f"best {_validation_metric(tried)}")

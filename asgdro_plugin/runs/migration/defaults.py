@@ -37,7 +37,11 @@ _UNRECORDED: dict[str, dict[str, Any]] = {
     "ib_lambda": {"ib_penalty_anneal_iters": None},
     "vrex_lambda": {"vrex_penalty_anneal_iters": None},
     "clip_backbone": {"clip_quick_gelu": None, "class_names": None, "feature_precision": "float32"},
-    "num_domain_tokens": {"sentence_prompt": False, "joint_logits": False, "domain_tokens": None},
+    "num_domain_tokens": {
+        "sentence_prompt": False, "joint_logits": False, "domain_tokens": None,
+        "initial_prompt": None, "prompt_anchor": 0.0, "zero_shot_share": 0.0,
+        "weight_average": False, "weight_average_start": 0, "weight_average_decay": None,
+    },
     "max_token_length": {"max_token_length": 512, "tokenizer_name": None, "whole_texts": False},
     "image_fit": {"image_fit": "stretch"},
     "literal_names": {"literal_names": False},

@@ -297,3 +297,43 @@ def test_what_predict_takes(tiny_clip):
             method(wrong)
     with pytest.raises(UserError, match="mislabel"):
         build(tiny_clip, class_names=list(reversed(NAMES)))
+
+
+def test_an_initial_prompt_gives_plain_clips_logits_for_that_sentence(tiny_clip):
+    method, images = build(tiny_clip, initial_prompt="a photo of a").eval(), batch()[0]
+    clip = method.clip
+    texts = clip.model.encode_text(clip.tokenizer([f"a photo of a {text}" for text in TEXTS]), normalize=True)
+    expected = clip.logit_scale * clip.model.encode_image(images, normalize=True) @ texts.T
+    torch.testing.assert_close(method(images), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("tokens", ["batch", "train_mean"])
+def test_the_zero_shot_share_mixes_logits_and_leaves_training_alone(tiny_clip, tokens):
+    plain, mixed = (build(tiny_clip, domain_tokens=tokens, zero_shot_share=share) for share in (0, 0.25))
+    assert plain.update(*batch()).loss == mixed.update(*batch()).loss
+    own, zero_shot, found = (each.eval()(batch()[0]) for each in (plain, build(tiny_clip, "CLIP"), mixed))
+    torch.testing.assert_close(found, 0.75 * own + 0.25 * zero_shot)
+
+
+def test_the_anchor_adds_the_classes_squared_distance(tiny_clip):
+    plain, held = (build(tiny_clip, initial_prompt="some", prompt_anchor=weight) for weight in (0, 3))
+    clip = plain.clip
+    sentences = ([f"some {text}" for text in TEXTS], [f"a photo of a {text[:-1]}" for text in TEXTS])
+    own, zero_shot = (clip.model.encode_text(clip.tokenizer(each), normalize=True) for each in sentences)
+    added = held.update(*batch()).loss - plain.update(*batch()).loss
+    torch.testing.assert_close(added, 3 * (own - zero_shot).square().sum(1).mean(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("tokens", ["batch", "train_mean"])
+def test_predictions_come_from_the_averaged_mlp(tiny_clip, tokens):
+    plain, averaged, loaded = (
+        build(tiny_clip, domain_tokens=tokens, weight_average=on) for on in (False, True, True)
+    )
+    history, images = [], batch()[0]
+    for _ in range(3):
+        assert plain.update(*batch()).loss == averaged.update(*batch()).loss
+        history.append(torch.nn.utils.parameters_to_vector(plain.network.parameters()).detach())
+    torch.nn.utils.vector_to_parameters(torch.stack(history).mean(0), plain.network.parameters())
+    loaded.load_state_dict(averaged.state_dict())
+    for model in (averaged.eval(), loaded.eval().as_evaluated()):
+        torch.testing.assert_close(model(images), plain.eval()(images), atol=1e-4, rtol=0)

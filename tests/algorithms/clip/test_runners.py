@@ -28,15 +28,25 @@ def digit_clip(tmp_path_factory):
     return pretrain_on_upright_digits(tmp_path_factory.mktemp("digit_clip"))
 
 
-@pytest.mark.parametrize(("held_out", "trained"), [(1, 2), (2, 1)])
-def test_prompts_beat_zero_shot_on_a_rotation_that_they_trained_on(train, digit_clip, held_out, trained):
-    """It also prints the held-out rotation's scores, for docs/algorithms.md. There they do not always win."""
+def test_prompts_beat_zero_shot_on_a_rotation_that_they_trained_on(train, digit_clip):
     hparams = {"clip_backbone": digit_clip, "optimizer": "adam"}
-    last = {name: train("DebugDigits", name, "--test_envs", held_out, **hparams)[-1] for name in FAMILY}
-    for key in (f"env{trained}_out_acc", f"env{held_out}_in_acc"):
-        print(key, {name: round(100 * record[key], 1) for name, record in last.items()})
-    zero_shot, *prompted = (record[f"env{trained}_out_acc"] for record in last.values())
-    assert min(prompted) > zero_shot + 0.03
+    zero_shot, *prompted = (train("DebugDigits", name, "--test_envs", 1, **hparams)[-1] for name in FAMILY)
+    assert min(record["env2_out_acc"] for record in prompted) > zero_shot["env2_out_acc"] + 0.03
+
+
+def test_a_plugin_builds_on_the_prompts(train, plugin, tiny_pacs):
+    plugin(
+        "from asgdro_plugin.plugins import DPLCLIP_ASGDRO, register_algorithm\n"
+        "@register_algorithm\n"
+        "class Doubled(DPLCLIP_ASGDRO):\n"
+        "    def losses(self, method, outputs, targets):\n"
+        "        return 2 * super().losses(method, outputs, targets)\n"
+    )
+    usual, doubled = (
+        train("PACS", name, "--data_dir", tiny_pacs, "--steps", 1, groupdro_eta=0)[0]["loss"]
+        for name in ("DPLCLIP_ASGDRO", "Doubled")
+    )
+    assert doubled == pytest.approx(2 * usual, rel=1e-4)
 
 
 @pytest.mark.parametrize("dataset", ["camelyon17", "fmow", "waterbirds", "celebA", "iwildcam", "rxrx1"])

@@ -55,7 +55,17 @@ def test_hyperparameter_spaces(host):
 
 
 @pytest.mark.parametrize(
-    "dataset", ["DebugDigits", "VLCS", "PACS", "OfficeHome", "TerraIncognita", "DomainNet"]
+    "dataset",
+    [
+        "DebugDigits",
+        "ColoredMNIST",
+        "RotatedMNIST",
+        "VLCS",
+        "PACS",
+        "OfficeHome",
+        "TerraIncognita",
+        "DomainNet",
+    ],
 )
 def test_our_runner_has_the_hosts_draws_and_lengths(host, dataset):
     spec, theirs = DATASETS.find(dataset), host.datasets.get_dataset_class(dataset)
