@@ -11,6 +11,7 @@ from asgdro_plugin.config.distributions import one_of
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import Inputs, Task
 from asgdro_plugin.errors import UserError
+from asgdro_plugin.models.options import SMALL_NETWORKS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,12 +41,20 @@ class MIRO(Supervised):
         return super().inert() | {"batch_norm", "compile"}
 
     def build(self, task: Task, host: Host | None = None) -> Classifier:
+        from asgdro_plugin.algorithms.methods.host import Host
         from asgdro_plugin.algorithms.methods.oracle import Oracle
 
         if len(task.input_shape) != 3:
             raise UserError("MIRO needs a pretrained network for images, and these are none. Use ERM.")
         if self.trainable_blocks is not None:
             raise UserError('MIRO trains the whole network, but it is frozen. Set "trainable_blocks": null.')
+        # DomainBed has pretrained networks for one size alone.
+        is_hosts_small = host and type(host) is not Host and not self.backbone and task.input_shape[1] != 224
+        if self.pretrained and (self.backbone in SMALL_NETWORKS or is_hosts_small):
+            raise UserError(
+                "MIRO stays near pretrained weights, and this network has none. Name a pretrained backbone, "
+                'or set "pretrained": false to stay near random ones.'
+            )
         method = super().build(task, host)
         method.oracle = oracle = Oracle(method.network, task.input_shape)
         rate = self.miro_lr_factor * method.learning_rate

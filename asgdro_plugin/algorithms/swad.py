@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
@@ -14,7 +15,7 @@ from asgdro_plugin.algorithms.base.schedule import Schedule, Stage
 from asgdro_plugin.algorithms.base.supervised import Supervised
 from asgdro_plugin.config.fields import hparam
 from asgdro_plugin.data.grouped import GroupedData, Inputs, Role, Task
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, warn_once
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,6 +42,8 @@ class SWAD(Supervised):
             raise ValueError("swad_tolerance must be above swad_converge")
         if self.weight_average:
             raise ValueError("SWAD keeps its own average, so weight_average must be false")
+        if self.first_perturbed(sys.maxsize):
+            raise ValueError("SWAD's average may close before sharpness_start is reached, so that must be 0")
         return self
 
     def build(self, task: Task, host: Host | None = None) -> Classifier:
@@ -52,6 +55,11 @@ class SWAD(Supervised):
 
     def schedule(self, usual: Schedule) -> Schedule:
         """Only the last model is the average."""
+        looks = sum(map(usual.saves_after, range(usual.steps)))
+        if looks < self.swad_converge + self.swad_tolerance:
+            warn_once(
+                f"SWAD sees only {looks} validation losses, too few for its window. Lower --checkpoint_freq."
+            )
         return replace(super().schedule(usual), first_scored=usual.steps - 1)
 
     def learn(self, method: Classifier, inputs: Inputs, targets: Tensor, groups: Tensor) -> StepResult:

@@ -40,9 +40,7 @@ class Options:
     ] = None
     output_dir: Annotated[Path | None, Flag("The sweep's folder. Each job gets its own inside it.")] = None
     experiment: Annotated[dict[str, Any], FlagsOf(Experiment)] = field(default_factory=dict)
-    dry_run: Annotated[
-        bool, Flag("Only list the jobs that would be deleted, or would run and their cost.")
-    ] = False
+    dry_run: Annotated[bool, Flag("List the jobs that would run, with their cost, or be deleted.")] = False
     workers: Annotated[
         int | None,
         Flag(
@@ -107,7 +105,7 @@ def launch(options: Options) -> int:
         pending = pending_in(expansion, set(), "Would run")
         print("".join(f"{job.as_command()}\n" for job in pending), end="", flush=True)
         note_waiting(expansion)
-        if pending and options.command_launcher != "dummy":
+        if pending and options.command_launcher in ("local", "multi_gpu"):
             note_estimate(pending, expansion.waiting, options.workers)
         return 0
     run = control.Launch()

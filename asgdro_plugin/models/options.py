@@ -90,7 +90,7 @@ class PromptNetwork(ClipModel):
     num_domain_tokens: PositiveInt = hparam(
         one_of(16, 2, 4, 8, 16), "The tokens that describe a domain", only_if=("initial_prompt", [None])
     )
-    initial_prompt: str | None = hparam(None, "Words that they start as, which also set their number")
+    initial_prompt: str | None = hparam(None, "Words that the tokens start as, and take their number from")
     mlp_depth: int = hparam(3, "The layers of the network that makes them", ge=2)
     mlp_width: PositiveInt = hparam(one_of(512, 256, 512), "Its width")
     mlp_dropout: float = hparam(one_of(0.1, 0.0, 0.1), "Its dropout", ge=0, lt=1)

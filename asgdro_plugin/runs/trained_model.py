@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from asgdro_plugin import progress
+from asgdro_plugin.algorithms.methods.classifier import Classifier
 from asgdro_plugin.data.batches import to_device
 from asgdro_plugin.data.custom.in_memory import is_frame, table_in_memory
 from asgdro_plugin.data.custom.unlabelled import examples_in, with_inputs_of
@@ -44,7 +45,7 @@ class TrainedModel(nn.Module):
     @property
     def network(self) -> nn.Module:
         """What was trained, or a copy of your own module with its weights. A hook adds any class offsets."""
-        network: nn.Module = getattr(self.method, "evaluated_network", self.method)
+        network = self.method.evaluated_network if isinstance(self.method, Classifier) else self.method
         network = network.module if isinstance(network, UserNetwork) else network
         if self.run.decision.offsets:
             network = deepcopy(network)

@@ -29,7 +29,7 @@ def note_estimate(jobs: Sequence[SweepJob], waiting: int, workers: int | None) -
             first.dataset.check(first.config.flags.data_dir)
         log.info("Timing a few steps for an estimate. --command_launcher dummy only lists the jobs.")
         log.info("%s", _estimate(kinds, plans, waiting, workers))
-    except (UserError, OSError) as error:
+    except (UserError, OSError, RuntimeError) as error:  # The last is how memory runs out.
         log.info("There is no estimate of time and disk space: %s", first_line(error))
 
 

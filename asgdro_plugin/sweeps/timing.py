@@ -4,7 +4,7 @@ import io
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from statistics import fmean, median
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +17,8 @@ from asgdro_plugin.algorithms.base.algorithm import Algorithm
 from asgdro_plugin.algorithms.methods.method import Method
 from asgdro_plugin.data.batches import to_device
 from asgdro_plugin.data.grouped import GroupedData, Role
+from asgdro_plugin.errors import UserError
+from asgdro_plugin.resources import chosen_threads
 from asgdro_plugin.runs.plan import Plan
 from asgdro_plugin.training.devices import pick_device, using_threads
 
@@ -44,14 +46,20 @@ class _Round(NamedTuple):
 def timed_costs(plans: Sequence[Plan], threads: int) -> Costs:
     """The mean over some jobs of one kind, of which the first is tried."""
     first = plans[0]
-    with _quietly(), using_threads(threads):
+    if first.request.infers_groups:
+        raise UserError("these jobs begin by inferring their groups, which a few steps cannot tell.")
+    with _quietly(), using_threads(chosen_threads() or threads):
         loading, data = _timed(first.load)
+        if first.config.hparams.get("trainable_blocks") == 0:
+            first.build(data)  # Only a sweep's first head loads the encoder.
         building, method = _timed(lambda: first.build(data).to(pick_device(first.config.flags.device)))
         method.schedule, method.step = first.schedule(data), 0
-        rounds, started = [_round(first, method, data)], time.monotonic()  # The first only warms up.
-        while len(rounds) <= MOST_ROUNDS and time.monotonic() - started < SECONDS_OF_ROUNDS:
-            rounds.append(_round(first, method, data))
-        usual = _Round(*map(median, zip(*rounds[1:], strict=True)))
+        _round(first, method, data)  # It only warms up.
+        rounds, started = list[_Round](), time.monotonic()
+        with using_threads(1) if method.is_tiny else nullcontext():
+            while len(rounds) < MOST_ROUNDS and time.monotonic() - started < SECONDS_OF_ROUNDS:
+                rounds.append(_round(first, method, data))
+        usual = _Round(*map(median, zip(*rounds, strict=True)))
         work = fmean(_seconds_of(plan, first, data, usual) for plan in plans)
     examples = len(data.listing.rows)
     size = _bytes_of(first, method, data)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from asgdro_plugin import progress
 from asgdro_plugin.algorithms.base.schedule import Stage
 from asgdro_plugin.data.batches import load_batches
-from asgdro_plugin.data.grouped import Role, Rows
+from asgdro_plugin.data.grouped import GroupedData, Role, Rows
 from asgdro_plugin.errors import Interrupted, UserError
 from asgdro_plugin.seeding import seed_hash
 from asgdro_plugin.training.decision import Decider, Decision
@@ -49,7 +49,7 @@ def fit(
     """
     loop = _Loop(state, store or Store(), stop or StopRequest(), announces)
     start, total = state.step + 1, state.schedule.steps
-    with closing(loop.evaluator), progress.task(title, total, done=start) as advance:
+    with closing(loop.evaluator), closing(loop.reviewer), progress.task(title, total, done=start) as advance:
         if start:
             loop.after_step(is_saved=True)  # It may have been stopped during an evaluation.
         while state.step + 1 < total and not state.is_pruned:
@@ -86,6 +86,9 @@ class _Loop:
             max_probabilities=state.algorithm.max_probabilities,
             decider=self._decider,
         )
+        self.reviewer = Evaluator(
+            state.method, _plain_validation(state.data), state.processes, state.algorithm.scoring_precision
+        )
 
     def run_stage(self, stage: Stage, advance: Callable[[int], None]) -> None:
         state, method, processes = self._state, self._state.method, self._state.processes
@@ -116,9 +119,8 @@ class _Loop:
                     return
 
     def _review(self) -> None:
-        """With one seed throughout, so that any augmentation is the same each time."""
         state = self._state
-        outputs_of = partial(self.evaluator.validation_outputs, seed=seed_hash(state.seed, "review"))
+        outputs_of = partial(self.reviewer.validation_outputs, seed=seed_hash(state.seed, "review"))
         state.algorithm.review(state.method, state.data, outputs_of)
 
     def after_step(self, *, is_saved: bool = False) -> None:
@@ -194,6 +196,15 @@ class _Loop:
             state.outputs = outputs
         else:
             self._store.replace_selected(model | outputs | {"record": selected})
+
+
+def _plain_validation(data: GroupedData) -> GroupedData:
+    """Without the augmentation that DomainBed's protocol gives to the validation part of a domain."""
+    splits = data.with_role(Role.VALIDATION)
+    for name, split in splits.items():
+        if data.environments and getattr(split.source, "is_random", False):
+            splits[name] = replace(split, source=data.listing.source)
+    return replace(data, evaluation=splits)
 
 
 def _announce(record: Record) -> None:

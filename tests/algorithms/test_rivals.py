@@ -12,10 +12,12 @@ import transformers
 from torch import nn
 
 from asgdro_plugin import ASGDRO, load_run
+from asgdro_plugin.algorithms.erm import ERM
 from asgdro_plugin.algorithms.methods.loss_valley import Window
 from asgdro_plugin.algorithms.miro import MIRO
 from asgdro_plugin.algorithms.swad import SWAD
 from asgdro_plugin.data.grouped import Task
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.models.stages import stage_names
 from asgdro_plugin.training.state import Tally
 from tests.hosts.domainbed.test_forks import checkout
@@ -119,11 +121,34 @@ def test_swad_leaves_frozen_statistics(train, tmp_path):
         ("SWAD", {"weight_average": True}, "keeps its own average"),
         ("SWAD", {"swad_tolerance": 3}, "above swad_converge"),
         ("MIRO", {"trainable_blocks": 0}, "whole network"),
+        ("MIRO", {}, "this network has none"),
+        ("ASGDRO_SWAD", {"sharpness_start": 0.5}, "must be 0"),
         ("SAGM", {"perturbation": "momentum"}, '"shared"'),
     ],
 )
 def test_refusals(train, algorithm, hparams, message):
     assert message in train(algorithm, status=2, **hparams)
+
+
+def test_a_review_sees_no_augmentation(asgdro, tiny_pacs, tmp_path, monkeypatch):
+    losses = []
+    monkeypatch.setattr(
+        SWAD, "review", lambda _, method, data, outputs_of: losses.append(outputs_of("env1_out"))
+    )
+    monkeypatch.setattr(SWAD, "stages", ERM.stages)
+    hparams = json.dumps({"backbone": "small_cnn", "image_size": 8, "lr": 0, "batch_size": 2})
+    flags = ["--dataset", "PACS", "--data_dir", tiny_pacs, "--algorithm", "SWAD", "--steps", 1]
+    asgdro("train", *flags, "--hparams", hparams, "--output_dir", tmp_path / "run")
+    plain = load_data("PACS", json.loads(hparams) | {"data_augmentation": False}, data_dir=tiny_pacs)
+    expected = load_run(tmp_path / "run").method.outputs_for(plain.evaluation["env1_out"])
+    torch.testing.assert_close(losses, [expected])
+
+
+def test_miros_variances_are_by_channel_and_an_analysis_sees_no_oracle():
+    task = Task((3, 224, 224), ("a", "b"), ("c",), None)
+    method = MIRO(backbone="swin_tiny_patch4_window7_224", pretrained=False).build(task)
+    assert [each.shape for each in method.oracle.raw_variances] == [(96,), (192,), (384,), (768,)]
+    assert not [name for name, _ in method.as_evaluated().named_modules() if "oracle" in name]
 
 
 def test_a_review_sees_validation_data_alone_and_no_host_runs_one(train, plugin):
@@ -135,15 +160,17 @@ def test_a_review_sees_validation_data_alone_and_no_host_runs_one(train, plugin)
         "        outputs_of('env0_out')\n"
     )
     assert "no validation split" in train("Peeking", status=2)
-    with pytest.raises(Exception, match="reads validation data"):
+    with pytest.raises(UserError, match="reads validation data"):
         SWAD.check_runs_in("DomainBed")
 
 
-def test_miro_adds_nothing_to_the_first_step_and_then_holds_the_features_back():
+def test_miro_starts_at_no_distance_and_holds_the_features_back():
     x, y, distances = torch.randn(8, 3, 16, 16), torch.arange(8) % 2, []
     for weight in (0, 100):
         torch.manual_seed(0)
-        method = MIRO(backbone="small_cnn", miro_lambda=weight, miro_lr_factor=0).build(TASK)
+        method = MIRO(backbone="small_cnn", pretrained=False, miro_lambda=weight, miro_lr_factor=0).build(
+            TASK
+        )
         start = method.network[0](x).detach()
         assert method.oracle(method.network, x)[1].tolist() == pytest.approx(
             [3 * -2.302585 / 2] * 8, abs=1e-4

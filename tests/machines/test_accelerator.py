@@ -71,7 +71,7 @@ CASES = {
     "expansion": Case("PDE", "vectors", {}),
     "refit": Case("DFR", "images", IMAGES),
     "valley": Case("ASGDRO_SWAD", "images", {**RESNET, "swad_converge": 1}, ("hessian",)),
-    "oracle": Case("MIRO", "images", IMAGES, ("hessian", "gradcam")),
+    "oracle": Case("MIRO", "images", {**IMAGES, "pretrained": False}, ("hessian", "gradcam")),
     "matching": Case("SAGM", "vectors", {}),
     "inferred": Case("GroupDRO", "vectors", {"infer_groups": True, "xrm_steps": 3}, ("hessian",)),
     "texts": Case("LISA", "texts", TEXTS, (), False),

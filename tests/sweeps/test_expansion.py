@@ -12,6 +12,7 @@ from asgdro_plugin.sweeps.expansion import expand
 from asgdro_plugin.sweeps.experiment import Experiment
 from asgdro_plugin.sweeps.stored_jobs import StoredJobs
 from asgdro_plugin.sweeps.sweep_file import read_settings
+from tests.datasets.domains.test_mnist import write_mnist
 from tests.support import ROOT
 
 FILE = """# Größe
@@ -86,7 +87,7 @@ def test_a_search_warns_once_of_an_unused_name(asgdro, tmp_path):
 def test_every_sweep_file_expands(file):
     named = {"datasets": ["ColoredDigits"]} if file.stem in ("compare_heads", "tune_defaults") else {}
     counts = Counter(job.algorithm for job in jobs_of(file, **named))
-    expected = {"smoke": 5, "domainbed_dplclip": 0, "domainbed_resnet50": 1320, "wilds": 6 + 7 * 18}
+    expected = {"smoke": 5, "domainbed_resnet50": 1320, "wilds": 6 + 7 * 18}
     grids = {"cmnist": 1, "multinli": 1, "metashift": 4, "civilcomments": 4, "celeba": 12, "waterbirds": 18}
     expected |= {name: 3 * 7 * 2 * 6 * more for name, more in grids.items()} | {"hcmnist": 3 * 2 * 8 * 4 * 6}
     expected |= {"cheap_modes": 40, "small_cmnist": 6, "small_hcmnist": 6, "small_pacs": 24, "main_table": 30}
@@ -94,10 +95,11 @@ def test_every_sweep_file_expands(file):
     expected |= {"tune_waterbirds": 8 * 8, "compare_cmnist": 12, "tune_cmnist": 5 * 2, "best_cmnist": 5}
     expected |= {"tune_defaults": 9 * 5, "tune_waterbirds_again": 9 * 8, "best_waterbirds": 5}
     expected |= {"last_block_winners": 3 * 3, "domainbed_table": 31 * 20 * 3}
-    assert counts["ASGDRO"] == expected[file.stem]
+    assert counts["ASGDRO"] == expected.get(file.stem, 0)
     if file.stem in ("main_table", "cmnist", "waterbirds", "celeba", "civilcomments"):
         assert len(counts.keys() - {"DFR"}) == 12
-    assert counts["DPLCLIP_ASGDRO"] == (1320 if "dplclip" in file.stem else 0)
+    prompted = {"domainbed_dplclip": 1320}
+    assert counts["DPLCLIP_ASGDRO"] == prompted.get(file.stem, 0)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -157,3 +159,17 @@ def test_workers_get_the_visible_gpus_and_a_share_of_the_cores(monkeypatch, asgd
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", none)
         flags = ["--datasets", "ColoredDigits", "--output_dir", tmp_path, "--command_launcher", "multi_gpu"]
         assert "No GPU is visible" in asgdro("sweep", "launch", *flags, status=2).err
+
+
+def test_a_smoke_run_of_domainbeds_whole_table(asgdro, tiny_pacs, tmp_path):
+    """Each method trains once in this process, on one of the sets that it has, in miniature."""
+    write_mnist(tiny_pacs)
+    small = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "batch_size": 2}
+    flags = ["--datasets", "PACS", "ColoredMNIST", "--n_hparams", 1, "--n_trials", 1, "--steps", 2]
+    flags += ["--hparams", json.dumps(small), "--data_dir", tiny_pacs, "--output_dir", tmp_path / "out"]
+    file = ROOT / "sweeps" / "domainbed_table.toml"
+    listed = asgdro("sweep", "launch", file, *flags, "--command_launcher", "dummy").out.splitlines()
+    for command in (line for line in listed if "--test_envs 1" in line):
+        asgdro(*shlex.split(command)[1:])
+    rows = json.loads(asgdro("report", tmp_path / "out", "--selection", "oracle", "--format", "json").out)
+    assert Counter(row["dataset"] for row in rows) == {"PACS": 7, "ColoredMNIST": 6}

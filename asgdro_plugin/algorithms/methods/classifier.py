@@ -184,6 +184,9 @@ class Classifier(Trained):
 
     def as_evaluated(self) -> nn.Module:
         self.settle_on_average()
+        for name, part in list(self.named_children()):
+            if getattr(part, "is_for_training_alone", False):
+                delattr(self, name)
         for frozen in self._frozen:
             frozen.expose()
         return self

@@ -20,14 +20,18 @@ FIRST_VARIANCE, LEAST_VARIANCE = 0.1, 1e-5
 
 
 class Oracle(nn.Module):
+    is_for_training_alone = True
+
     def __init__(self, network: nn.Module, input_shape: Sequence[int]) -> None:
         super().__init__()
         self.stages = stage_names(network, head=last_layer_of(network))
         self.pretrained = deepcopy(network).requires_grad_(False)
         raw = math.log(math.expm1(FIRST_VARIANCE - LEAST_VARIANCE))
         blank = next(network.parameters()).new_zeros(2, *input_shape)
+        formats = {getattr(layer, "output_fmt", None) for layer in network.modules()}  # As timm states them
         self.raw_variances = nn.ParameterList(
-            blank.new_full(_one_for_each_channel(features), raw) for features in self._expected(blank)
+            blank.new_full(_one_for_each_channel(features, "NHWC" in formats), raw)
+            for features in self._expected(blank)
         )
 
     def forward(self, network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,6 +62,6 @@ class Oracle(nn.Module):
         return outputs, list(seen.values())
 
 
-def _one_for_each_channel(features: Tensor) -> tuple[int, ...]:
-    """A map has its channels first, and tokens have them last."""
-    return (features.shape[1], 1, 1) if features.ndim == 4 else (features.shape[-1],)
+def _one_for_each_channel(features: Tensor, are_last: bool) -> tuple[int, ...]:
+    """Tokens have their channels last, and most maps first."""
+    return (features.shape[1], 1, 1) if features.ndim == 4 and not are_last else (features.shape[-1],)

@@ -71,7 +71,8 @@ class PackedPrompts(nn.Module):
             if prefix_length + len(suffix) > context_length:
                 raise UserError(
                     f"The prompt for the class {text!r} takes {prefix_length + len(suffix)} tokens, and CLIP "
-                    f"has {context_length} places. Shorten it with class_names, or lower num_domain_tokens."
+                    f"has {context_length} places. Shorten it with class_names, or lower num_domain_tokens "
+                    "or shorten initial_prompt."
                 )
             if tuple(suffix) in seen:
                 raise UserError(f"Two classes have the prompt {text!r}. Tell them apart with class_names.")

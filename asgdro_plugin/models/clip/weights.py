@@ -154,6 +154,7 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
     ):
         file = Repository.named(published["hf_hub"]).weights(OPEN_CLIP_WEIGHTS)
     fetches = hparams.pretrained and file is None
+    disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)  # open_clip logs what it raises, and warns of weights still to come.
     try:
         with same_in_every_job():
@@ -169,5 +170,5 @@ def _create(source: _Source, config: dict[str, Any], hparams: ClipModel) -> Any:
         if hparams.pretrained and file:
             open_clip.load_checkpoint(model, str(file))
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
     return model

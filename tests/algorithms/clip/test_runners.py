@@ -4,6 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
+from asgdro_plugin import load_run
 from asgdro_plugin.algorithms.base.schedule import Schedule
 from asgdro_plugin.runs.stored import read_run
 from tests.algorithms.clip.tiny import pretrain_on_upright_digits
@@ -66,6 +67,12 @@ def test_wilds_images_are_scored_as_the_plain_model_scores_their_files(train, wi
     assert record["test_acc"] == pytest.approx(
         (run.method(embeddings).argmax(1) == test.targets).float().mean().item()
     )
+
+
+def test_a_loaded_runs_network_takes_pictures(train, tiny_pacs, tmp_path):
+    train("PACS", "DPLCLIP", "--data_dir", tiny_pacs, "--steps", 2, weight_average=True)
+    model = load_run(tmp_path / "runs" / "DPLCLIP")
+    assert model.network(model.preprocess(sorted(tiny_pacs.rglob("*.png"))[:3])).shape == (3, 2)
 
 
 def test_regression_is_refused(train, wilds_data):

@@ -81,7 +81,9 @@ def test_our_runner_has_the_hosts_draws_and_lengths(host, dataset):
                 )
             # Our runner records what the host leaves implied.
             implied = UNRECORDED | {"domain_tokens": "batch"}
-            if dataset != "DebugDigits" and algorithm in ("GroupDRO", "ASGDRO"):
+            if "MNIST" in dataset:
+                implied["backbone"] = "mnist_cnn"
+            elif dataset != "DebugDigits" and algorithm in ("GroupDRO", "ASGDRO"):
                 implied["batch_norm"] = "joint"
             assert plan(job).config.counted.items() <= (implied | expected).items()
 
@@ -220,9 +222,12 @@ def test_divergence_stops_the_run(host):
 
 
 def test_every_algorithm_of_the_host_builds_on_debug_digits(host):
-    need_clip_weights = [name for name in METHODS if "CLIP" in name]  # See test_clip_datasets.py.
+    with pytest.raises(UserError, match="this network has none"):
+        build(host, "MIRO")
+    assert build(host, "MIRO", pretrained=False).update(minibatches())["skipped"] == 0
+    need_weights = ["MIRO", *(name for name in METHODS if "CLIP" in name)]  # See test_clip_datasets.py.
     for name in host.algorithms.ALGORITHMS:
-        if name not in ("Fishr", "TRM", *need_clip_weights):  # The first two need BackPACK and CUDA.
+        if name not in ("Fishr", "TRM", *need_weights):  # The first two need BackPACK and CUDA.
             assert build(host, name).predict(torch.zeros(4, 3, 28, 28)).shape == (4, 3), name
 
 
