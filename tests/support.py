@@ -23,6 +23,7 @@ OWN_METHOD = ROOT / "examples" / "own_method.py"
 DOMAINBED_DIR = Path(os.environ.get("DOMAINBED_DIR", "~/DomainBed")).expanduser().resolve()
 WILDS_DIR = Path(os.environ.get("WILDS_DIR", "~/wilds")).expanduser().resolve()
 PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
+LISTING = "--command_launcher=dummy"  # A dry run without its estimate, which trains a little.
 
 
 def _activated(variables):

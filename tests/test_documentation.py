@@ -14,7 +14,7 @@ import asgdro_plugin
 from asgdro_plugin import analysis, plugins
 from asgdro_plugin.algorithms.base.hparam_names import built_in_owners
 from benchmarks import hyperparameters
-from tests.support import OWN_METHOD, ROOT, forked
+from tests.support import LISTING, OWN_METHOD, ROOT, forked
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
@@ -135,15 +135,12 @@ def test_the_tutorial(asgdro, tmp_path, monkeypatch):
 
 def test_the_sweep_file_in_the_manual(asgdro, tmp_path):
     (tmp_path / "a.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[0])
-    assert (
-        "108 jobs"
-        in asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
-    )
+    assert "108 jobs" in asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, LISTING).err
 
 
 def test_the_variants_in_the_manual(asgdro, tmp_path):
     (tmp_path / "a.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[1])
-    printed = asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, "--dry_run").err
+    printed = asgdro("sweep", "launch", tmp_path / "a.toml", "--output_dir", tmp_path, LISTING).err
     assert ("8 jobs" in printed, "10 fresh trials" in printed) == (True, True)
 
 

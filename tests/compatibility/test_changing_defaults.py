@@ -18,7 +18,7 @@ from tests.compatibility.samples import (
     assert_same_records,
     assert_same_report,
 )
-from tests.support import ROOT, python, read_records
+from tests.support import LISTING, ROOT, python, read_records
 
 # A data set's default and its range, two that format 1 left unrecorded, a run's least length,
 # the width of every rate's range, and one algorithm's sampler.
@@ -83,7 +83,7 @@ def test_stored_work_goes_on_as_it_did_after_defaults_have_changed(asgdro, tmp_p
         "report": ["report", "sweep", "--against", "balanced ERM", "--format", "json"],
         "grow format 1": ["sweep", "launch", "sweep.toml", "--n_fresh_trials", "3", "--workers", "1"],
         "report grown": ["report", "sweep", "--format", "json"],
-        "commands": [*GROWN, "--dry_run"],
+        "commands": [*GROWN, LISTING],
         "grow format 2": GROWN,
         "new run": ["train", *TABLE, "--output_dir", "mixed/after"],
         "report mixed": ["report", "mixed", "--format", "json"],

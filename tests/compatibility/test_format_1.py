@@ -13,7 +13,7 @@ from asgdro_plugin.runs.migration.checksums import Checksum
 from asgdro_plugin.runs.plan import plan
 from tests.compatibility.own_data import FLAGS, HPARAMS, write_own_data
 from tests.compatibility.samples import PLAIN
-from tests.support import FIXTURES, contents, read_only_copy, read_records, write_image
+from tests.support import FIXTURES, LISTING, contents, read_only_copy, read_records, write_image
 
 STORED = FIXTURES / "format_1"
 
@@ -60,11 +60,11 @@ def test_a_stored_sweep_on_own_data_goes_on_after_a_move(asgdro, own_sweep):
 
 def test_a_stored_sweep_notices_other_labels_by_its_own_formula(asgdro, own_sweep):
     _, datasets, launch = own_sweep
-    command = shlex.split(launch("--dry_run").out.splitlines()[0])[1:]
+    command = shlex.split(launch(LISTING).out.splitlines()[0])[1:]
     table = Path(datasets[0])
     table.write_text(table.read_text().replace("0.png,10", "0.png,2"))
     assert "inputs, labels or splits have changed" in asgdro(*command, status=2).err
-    printed = launch("--dry_run").err
+    printed = launch(LISTING).err
     assert ("The data has changed: 1 run(s)" in printed, "1 done, 3 not started" in printed) == (True, True)
 
 
@@ -88,11 +88,11 @@ def test_a_stored_sweep_keeps_its_defaults_and_its_own_rows(asgdro, tiny_pacs, t
 
 def test_a_stored_sweep_takes_no_look_alike_for_its_data(asgdro, own_sweep, tmp_path):
     _, (table, folder), launch = own_sweep
-    assert "changed" not in launch("--group_column", "label", "--dry_run", on=[table]).err
+    assert "changed" not in launch("--group_column", "label", LISTING, on=[table]).err
     other = shutil.copytree(folder, tmp_path / "noisy")
     write_image(other / "x" / "2" / "1.png", 255, size=4)  # The checksum is of the labels alone.
-    assert "2 not started" in launch("--dry_run", on=[other]).err
-    assert "1 done" in launch("--dry_run", on=[other, folder]).err
+    assert "2 not started" in launch(LISTING, on=[other]).err
+    assert "1 done" in launch(LISTING, on=[other, folder]).err
 
 
 def test_a_later_run_shares_a_table_only_once_a_launch_has_checked_the_data(asgdro, own_sweep):

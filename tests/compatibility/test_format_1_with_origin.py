@@ -17,7 +17,7 @@ from tests.compatibility.samples import (
     assert_same_report,
 )
 from tests.compatibility.seeded_runs import CASES, records_of, write_fixed_clip
-from tests.support import contents, read_only_copy, read_records
+from tests.support import LISTING, contents, read_only_copy, read_records
 
 COMMANDS = EXPECTED["commands"]
 KEPT = "keeps the defaults that it began with for: class_offsets, groups_by_class, "
@@ -72,7 +72,7 @@ def test_the_samples_open_from_a_folder_that_is_only_for_reading(asgdro, tmp_pat
         report = asgdro("report", "sweep", "--against", "balanced ERM", "--format", "json")
         assert_same_report(report.out, EXPECTED["report"])
         assert asgdro("sweep", "status", "sweep.toml").out == "12 jobs: 12 done\n"
-        assert asgdro("sweep", "launch", "sweep.toml", "--dry_run").out == ""
+        assert asgdro("sweep", "launch", "sweep.toml", LISTING).out == ""
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -111,14 +111,14 @@ def test_a_copy_of_the_sweep_goes_on(asgdro, samples):
     cohort = json.loads(next((samples / "sweep").glob("*flat*trial0/results.jsonl")).open().readline())[
         "args"
     ]
-    more = asgdro("sweep", "launch", "sweep.toml", "--n_hparams", 5, "--algorithms", "flat", "--dry_run").out
+    more = asgdro("sweep", "launch", "sweep.toml", "--n_hparams", 5, "--algorithms", "flat", LISTING).out
     assert f"--prune {cohort['prune']}" in more
 
 
 def test_a_version_of_the_defaults_is_translated_in_a_sweep_alone(asgdro, samples):
     flags = ["--hparams", '{"defaults_version": 1}', "--output_dir", "new"]
     command = ["sweep", "launch", "--datasets", "data/pictures.csv", "--n_hparams", 1, "--n_trials", 1]
-    printed = asgdro(*command, *flags, "--dry_run").out
+    printed = asgdro(*command, *flags, LISTING).out
     assert '"backbone": "resnet18.a1_in1k"' in printed
     assert '"backbone_preprocessing": false' in printed
     assert "defaults_version" not in printed
@@ -135,6 +135,6 @@ def test_a_job_that_saved_nothing_sets_no_default_for_its_sweep(asgdro, samples)
         for file in set(folder.iterdir()) - {folder / "run.json"}:
             file.unlink()
         folder.rename(folder.with_name(f"0{folder.name}"))  # It is read first.
-    printed = asgdro("sweep", "launch", "sweep.toml", "--dry_run").err
+    printed = asgdro("sweep", "launch", "sweep.toml", LISTING).err
     assert printed.startswith(f"12 jobs: {12 - len(fresh)} done, {len(fresh)} incomplete")
     assert KEPT in printed

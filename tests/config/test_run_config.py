@@ -15,7 +15,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.runs.plan import plan
 from tests.compatibility.samples import SAMPLES
 from tests.datasets.wilds.layouts import small_model
-from tests.support import forked, read_records
+from tests.support import LISTING, forked, read_records
 
 ROWS = {"dataset": str(SAMPLES / "data" / "rows.csv"), "feature_columns": ("*",)}
 PICTURES = {"dataset": str(SAMPLES / "data" / "pictures.csv")}
@@ -74,7 +74,7 @@ def test_a_stated_default_resumes_and_shares_a_row(asgdro, tmp_path, draw):
 def test_a_sweep_finds_its_jobs_once_a_default_is_stated(asgdro, tmp_path):
     command = ["sweep", "launch", "--datasets", ROWS["dataset"], *ON_ROWS, "--n_hparams", 2, "--n_trials", 1]
     asgdro(*command, "--output_dir", tmp_path)
-    printed = asgdro(*command, "--output_dir", tmp_path, "--hparams", '{"adaptive": true}', "--dry_run")
+    printed = asgdro(*command, "--output_dir", tmp_path, "--hparams", '{"adaptive": true}', LISTING)
     assert printed.err.startswith("2 jobs: 2 done")
 
 
@@ -148,7 +148,7 @@ def test_a_sweep_keeps_its_jobs_when_a_plugin_gains_a_hyperparameter(tmp_path):
     (tmp_path / "s.toml").write_text(f'datasets = "ColoredDigits"\nsteps = 1\nn_hparams = 1\n{variant}')
     launch(TRAITS, "--n_trials", 1)
     gained = TRAITS + '    warmth: float = hparam(1.0, "New")\n'
-    assert launch(gained, "--n_trials", 2, "--dry_run").startswith("2 jobs: 1 done, 1 not started")
+    assert launch(gained, "--n_trials", 2, LISTING).startswith("2 jobs: 1 done, 1 not started")
 
 
 def test_a_damaged_sweep_manifest_stops_a_launch_and_not_a_report(asgdro, tmp_path):

@@ -13,7 +13,7 @@ from asgdro_plugin.errors import UserError
 from asgdro_plugin.models import hub
 from tests.models.support import WORDS, edit_json, write_bert, write_tokenizer
 from tests.models.test_text_encoders import reviews
-from tests.support import read_records
+from tests.support import LISTING, read_records
 
 NAME, FIRST, SECOND = "someone/model", "1" * 40, "2" * 40
 
@@ -137,7 +137,7 @@ def test_a_sweep_keeps_its_commit(asgdro, server, tmp_path):
         json.dumps(hparams),
         "--output_dir",
         tmp_path / "sweep",
-        "--dry_run",
+        LISTING,
     )
     assert "2 jobs: 1 done" in said.err
     assert f"{NAME}@{FIRST}" in said.out

@@ -13,7 +13,7 @@ from asgdro_plugin.sweeps.experiment import Experiment
 from asgdro_plugin.sweeps.stored_jobs import StoredJobs
 from asgdro_plugin.sweeps.sweep_file import read_settings
 from tests.datasets.domains.test_mnist import write_mnist
-from tests.support import ROOT
+from tests.support import LISTING, ROOT
 
 FILE = """# Größe
 datasets = ["ColoredDigits"]
@@ -47,7 +47,7 @@ def test_our_jobs_are_the_hosts(host, single):
 
 
 def test_the_count_is_announced(asgdro, tmp_path):
-    command = ["sweep", "launch", "--datasets", "pacs", "--output_dir", tmp_path / "out", "--dry_run"]
+    command = ["sweep", "launch", "--datasets", "pacs", "--output_dir", tmp_path / "out", LISTING]
     printed = asgdro(*command, "--single_test_envs")
     assert (printed.err, len(printed.out.splitlines())) == (
         "240 jobs: 240 not started. Would run 240.\n",
@@ -168,7 +168,7 @@ def test_a_smoke_run_of_domainbeds_whole_table(asgdro, tiny_pacs, tmp_path):
     flags = ["--datasets", "PACS", "ColoredMNIST", "--n_hparams", 1, "--n_trials", 1, "--steps", 2]
     flags += ["--hparams", json.dumps(small), "--data_dir", tiny_pacs, "--output_dir", tmp_path / "out"]
     file = ROOT / "sweeps" / "domainbed_table.toml"
-    listed = asgdro("sweep", "launch", file, *flags, "--command_launcher", "dummy").out.splitlines()
+    listed = asgdro("sweep", "launch", file, *flags, LISTING).out.splitlines()
     for command in (line for line in listed if "--test_envs 1" in line):
         asgdro(*shlex.split(command)[1:])
     rows = json.loads(asgdro("report", tmp_path / "out", "--selection", "oracle", "--format", "json").out)

@@ -10,7 +10,7 @@ from asgdro_plugin.runs.folder import RunFolder
 from asgdro_plugin.runs.folder_store import FolderStore
 from asgdro_plugin.runs.pruning import is_behind, should_prune
 from asgdro_plugin.sweeps.expansion import winner_among
-from tests.support import assert_same_run, read_records
+from tests.support import LISTING, assert_same_run, read_records
 
 
 def test_twenty_draws_take_under_two_fifths_of_the_steps_and_keep_the_best():
@@ -82,7 +82,7 @@ def test_a_pruned_draw_never_wins_and_a_new_value_meets_the_same_rivals(asgdro, 
     flags += ["--checkpoint_freq", 10, "--n_trials", 1, "--workers", 1, "--output_dir", tmp_path / "runs"]
 
     def cohorts(grid):
-        commands = asgdro("sweep", "launch", *flags, "--grid", json.dumps({"lr": grid}), "--dry_run").out
+        commands = asgdro("sweep", "launch", *flags, "--grid", json.dumps({"lr": grid}), LISTING).out
         return set(re.findall(r"--prune (\S+)", commands))
 
     assert len(cohorts([0.003, 0]) | cohorts([1e-6, 0.003, 0])) == 1

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from asgdro_plugin.errors import UserError
-from tests.support import contents, read_records
+from tests.support import LISTING, contents, read_records
 from tests.sweeps.test_expansion import jobs_of
 
 TOP = 'datasets = "ColoredDigits"\nsteps = 4\nn_hparams = 1\nn_trials = 2\n'
@@ -83,25 +83,25 @@ def test_variants_share_all_but_their_settings_and_each_is_a_row(asgdro, launch,
 
 def test_a_sweep_without_variants_is_never_trained_again_in_silence(asgdro, launch, tmp_path):
     plain = TOP + 'algorithms = ["ERM"]\n'
-    commands = [shlex.split(line)[1:] for line in launch(plain, "--dry_run").out.splitlines()]
+    commands = [shlex.split(line)[1:] for line in launch(plain, LISTING).out.splitlines()]
     asgdro(*commands[0])
     assert "from a sweep without variants" in launch(TOP + variant("mine", "ERM"), status=2).err
-    printed = launch(plain + variant("-mine"), "--dry_run")
+    printed = launch(plain + variant("-mine"), LISTING)
     assert "1 done, 3 not started" in printed.err
     assert "--seed" not in printed.out  # Only the job that has begun keeps DomainBed's.
     asgdro(*shlex.split(printed.out.splitlines()[0])[1:])
-    assert "2 done" in launch(plain + variant("-mine"), "--dry_run").err
+    assert "2 done" in launch(plain + variant("-mine"), LISTING).err
 
 
 def test_draws_may_come_and_go_but_a_variants_settings_may_not(asgdro, launch, tmp_path):
     text = TOP.replace("n_trials = 2", "n_trials = 1") + variant(
         "a", more="grid = { rho = [1, 2] }\nsearch = { lr = { log = [1e-3, 1] } }"
     )
-    for line in launch(text, "--dry_run", "--n_hparams", 2).out.splitlines():
+    for line in launch(text, LISTING, "--n_hparams", 2).out.splitlines():
         asgdro(*shlex.split(line)[1:])
-    assert "2 jobs: 2 done" in launch(text, "--dry_run").err
-    assert "2 not started" in launch(text, "--dry_run", "--n_hparams_from", 2, "--n_hparams", 3).err
-    assert "has been edited" in launch(text.replace("[1, 2]", "[1]"), "--dry_run", status=2).err
+    assert "2 jobs: 2 done" in launch(text, LISTING).err
+    assert "2 not started" in launch(text, LISTING, "--n_hparams_from", 2, "--n_hparams", 3).err
+    assert "has been edited" in launch(text.replace("[1, 2]", "[1]"), LISTING, status=2).err
     assert "1 done" in asgdro("sweep", "status", tmp_path / "s.toml", "--output_dir", tmp_path / "runs").out
     flags = ["--dataset", "ColoredDigits", "--steps", 4, "--variant", "a", "--hparams", '{"rho": 3}']
     asgdro("train", *flags, "--output_dir", tmp_path / "other" / "run")
@@ -181,7 +181,7 @@ def test_the_winner_alone_runs_on_fresh_trials_and_is_all_that_a_report_counts(
         f"{dataset}\nsteps = 12\nn_hparams = 3\nn_fresh_trials = 2\nn_hparams_from = {int(not own_ranges)}\n"
     )
     text += "search = { lr = { log = [1e-4, 1e-1] } }\n" * own_ranges + variant("mine")
-    assert "2 fresh trials wait" in launch(text, "--dry_run").err
+    assert "2 fresh trials wait" in launch(text, LISTING).err
     count, runs = 4 + own_ranges, tmp_path / "runs"
     assert launch(text).out == launch(text).out == f"{count} jobs: {count} done\n"
 

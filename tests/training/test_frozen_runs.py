@@ -20,7 +20,7 @@ from asgdro_plugin.models.frozen import WhollyFrozen
 from asgdro_plugin.runs.plan import plan
 from tests.datasets.wilds.layouts import NOUNS
 from tests.models.support import PATCHES, write_model
-from tests.support import assert_same_run, forked, read_records, start, wait_until, write_image
+from tests.support import LISTING, assert_same_run, forked, read_records, start, wait_until, write_image
 
 SMALL = {"backbone": "small_cnn", "image_size": 8, "batch_size": 8, "lr": 0.01}
 
@@ -146,9 +146,7 @@ def test_a_sweeps_heads_share_a_process_and_train_as_they_do_alone(asgdro, image
     hparams = json.dumps({"backbone": "small_cnn", "image_size": 8, "trainable_blocks": 0})
     flags = ["--datasets", images, "--algorithms", "ASGDRO", "--n_hparams", 3, "--n_trials", 1, "--steps", 8]
     flags += ["--hparams", hparams, "--workers", 1]
-    last = asgdro(
-        "sweep", "launch", *flags, "--output_dir", tmp_path / "alone", "--dry_run"
-    ).out.splitlines()[-1]
+    last = asgdro("sweep", "launch", *flags, "--output_dir", tmp_path / "alone", LISTING).out.splitlines()[-1]
     asgdro("sweep", "launch", *flags, "--output_dir", tmp_path / "sweep")
     asgdro(*shlex.split(last)[1:])
     (alone,) = (tmp_path / "alone").iterdir()

@@ -14,7 +14,7 @@ from asgdro_plugin.config.run_key import RunKey
 from asgdro_plugin.features import digests
 from asgdro_plugin.runs.folder_store import FolderStore
 from asgdro_plugin.runs.plan import plan
-from tests.support import contents, read_records, write_domains, write_image, write_pictures
+from tests.support import LISTING, contents, read_records, write_domains, write_image, write_pictures
 
 SMALL = {"backbone": "small_cnn", "image_size": 2, "batch_size": 4}
 
@@ -232,10 +232,10 @@ def launch(asgdro, tmp_path):
 
 def test_a_sweep_goes_on_after_a_move_and_starts_afresh_after_a_change(asgdro, launch, tmp_path):
     table = without_splits(write_pictures(tmp_path / "data"))
-    planned = launch(table, 2, "--dry_run").out
+    planned = launch(table, 2, LISTING).out
     launch(table, 1)
     table = moved(table, 0)["dataset"].rename(tmp_path / "elsewhere" / "u.csv")
-    printed = launch(table, 2, "--dry_run")
+    printed = launch(table, 2, LISTING)
     assert printed.err.startswith("2 jobs: 1 done, 1 not started")
     assert printed.out == planned.splitlines(keepends=True)[1].replace(
         "data/t.csv", "elsewhere/u.csv"
@@ -248,12 +248,12 @@ def test_a_sweep_goes_on_after_a_move_and_starts_afresh_after_a_change(asgdro, l
 
 def test_a_job_that_started_on_edited_data_does_not_count_as_done(asgdro, launch, tmp_path):
     table = write_pictures(tmp_path / "data")
-    command = shlex.split(launch(table, 1, "--dry_run").out)[1:]
+    command = shlex.split(launch(table, 1, LISTING).out)[1:]
     edited(table, 5, "label", "01")
     asgdro(*command)
     edited(table, 5, "label", "01")
-    assert "1 not started" in launch(table, 1, "--dry_run").err
-    assert "changed" not in launch(table, 1, "--dry_run", "--groupby", "label").err
+    assert "1 not started" in launch(table, 1, LISTING).err
+    assert "changed" not in launch(table, 1, LISTING, "--groupby", "label").err
 
 
 def test_a_sweep_on_a_named_set_notices_other_data(asgdro, launch, tiny_pacs, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from asgdro_plugin.training.fit import _Loop
 from asgdro_plugin.training.trackers import sending
 from asgdro_plugin.training.trackers.clients import TensorBoard, _for_mlflow
-from tests.support import read_records
+from tests.support import LISTING, read_records
 
 COMMAND = ["train", "--dataset", "ColoredDigits", "--steps", 7, "--checkpoint_freq", 2, "--output_dir"]
 
@@ -110,7 +110,7 @@ def test_a_sweep_passes_it_on_and_keeps_its_jobs(asgdro, tmp_path):
         1,
         "--n_hparams",
         1,
-        "--dry_run",
+        LISTING,
     ]
     plain, logged = (
         asgdro(*command, "--output_dir", tmp_path, *more).out for more in ([], ["--log", "wandb"])
