@@ -98,7 +98,7 @@ def test_every_sweep_file_expands(file):
     assert counts["ASGDRO"] == expected.get(file.stem, 0)
     if file.stem in ("main_table", "cmnist", "waterbirds", "celeba", "civilcomments"):
         assert len(counts.keys() - {"DFR"}) == 12
-    prompted = {"domainbed_dplclip": 1320}
+    prompted = {"domainbed_dplclip": 1320, "pacs_dplclip": 4 * 20 * 3, "tune_pacs": 3 * 4, "best_pacs": 4 * 3}
     assert counts["DPLCLIP_ASGDRO"] == prompted.get(file.stem, 0)
 
 
