@@ -6,6 +6,7 @@ import re
 import pytest
 
 from benchmarks.results import figures, page
+from tests.reports.synthetic import domain_record, write_run
 
 SWEEP = """
 steps = 40
@@ -81,6 +82,13 @@ def test_a_validation_table_has_the_selected_records_scores_and_no_test_score(sw
     assert row.keys() == {"row", "acc", "worst_group_acc", "last"}
     last = [100 * json.loads(lines[-1])["val_worst_group_acc"] for lines in logs]
     assert sorted(row["last"]) == pytest.approx(sorted(last), abs=1e-3)
+
+
+def test_on_domains_a_validation_score_is_the_mean_over_the_held_out_cases(tmp_path):
+    for held_out, best in enumerate((0.5, 0.9)):
+        record = domain_record(lambda *_, best=best: best) | {"selection_keys": ["env3_out_acc"]}
+        write_run(tmp_path / str(held_out), [record], test_envs=[held_out])
+    assert figures.validation_scores(tmp_path) == {"ASGDRO": {"acc": [70]}}
 
 
 def test_a_bound_that_rounds_to_zero_keeps_its_sign(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from statistics import fmean
 
 from asgdro_plugin.grouping import grouped
 from asgdro_plugin.reports.comparison import compare
@@ -79,10 +80,17 @@ def validation_scores(runs):
     placed = pooled(found)
     if unread or placed.outdated or jobs_not_started(runs) or len({run.dataset for run in found}) != 1:
         raise SystemExit(f"{runs} must be one finished sweep on one data set.")
-    picks = {
-        name: validation_picks(row) for name, row in grouped(placed.runs, lambda run: run.variant).items()
-    }
-    return {name: _on_validation(own) for name, own in picks.items()}
+    rows = grouped(placed.runs, lambda run: run.variant)
+    if found[0].environments:
+        return {name: _on_training_domains(row) for name, row in rows.items()}
+    return {name: _on_validation(validation_picks(row)) for name, row in rows.items()}
+
+
+def _on_training_domains(runs):
+    """Each trial's mean over the held-out cases, which each have their own winner."""
+    cases = grouped(runs, lambda run: run.key.test_envs).values()
+    trials = zip(*map(validation_picks, cases), strict=True)
+    return {"acc": [round(100 * fmean(pick.validation for pick in picks), 3) for picks in trials]}
 
 
 def _on_validation(picks):

@@ -75,6 +75,8 @@ def _cell(row, column):
     if column in POOLS:
         return mean_and_error([eigenvalues[0] for eigenvalues in row[column]])
     trials = row["test"][column] if "test" in row else row[column]
+    if len(trials) == 1:
+        return f"{trials[0]:.2f}"
     return f"{fmean(trials):.1f} ± {standard_error(trials):.1f}"
 
 
