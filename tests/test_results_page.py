@@ -2,9 +2,13 @@
 
 import json
 import re
+import shutil
+from itertools import product
 
 import pytest
 
+from asgdro_plugin.grouping import grouped
+from asgdro_plugin.reports.runs import load_runs
 from benchmarks.results import figures, page
 from tests.reports.synthetic import domain_record, write_run
 
@@ -122,6 +126,32 @@ def test_added_rows_replace_their_namesakes_and_keep_the_rest(tmp_path, monkeypa
     ]
     figures.write("parts", {"c": {"acc": [4]}})
     assert list(figures.read("parts")) == ["c"]
+
+
+def test_a_sweep_recorded_domain_by_domain_has_the_figures_of_the_whole(swept, tmp_path):
+    whole = figures.accuracies(runs := swept("DebugDigits"))
+    figures.write("pieces", {})
+    for held_out, jobs in grouped(load_runs(runs)[0], lambda run: run.key.test_envs).items():
+        assert not any("Avg" in row["test"] for row in figures.read("pieces").values())
+        for job in jobs:
+            shutil.copytree(job.folder.path, tmp_path / str(held_out) / job.folder.path.name)
+        figures.write("pieces", figures.accuracies(tmp_path / str(held_out)), add=True)
+
+    joined, expected = figures.read("pieces")["ASGDRO"], whole["ASGDRO"]
+    assert joined["test"].pop("Avg") == pytest.approx(expected["test"].pop("Avg"), abs=2e-3)
+    intervals, of_whole = (row.pop("over_examples")["GroupDRO"] for row in (joined, expected))
+    del of_whole["Avg"]  # It needs all domains' predictions at once.
+    assert intervals == {env: pytest.approx(ends, abs=0.3) for env, ends in of_whole.items()}
+    assert joined == {"row": "ASGDRO", **expected}
+
+
+def test_each_trial_keeps_its_own_winner(tmp_path):
+    for trial, draw in product((0, 1), repeat=2):
+        record = domain_record(lambda *_, wins=trial == draw: 0.5 + wins / 4)
+        job = {"trial_seed": trial, "hparams_seed": draw, "test_envs": [0], "hparams": {"lr": draw + 1}}
+        write_run(tmp_path / f"{trial}_{draw}", [record], **job)
+    [winners] = figures.accuracies(tmp_path)["ASGDRO"]["winner"].values()
+    assert winners == [{"lr": 1}, {"lr": 2}]
 
 
 def test_validation_scores_need_no_test_split_but_a_finished_run(asgdro, tmp_path):

@@ -6,7 +6,10 @@ from benchmarks.results import figures, page
 
 
 def record(name: str, runs: Path, /, add: bool = False):
-    """Writes docs/results/NAME.jsonl from a sweep's folder, a line a row. --add keeps its other rows."""
+    """Writes docs/results/NAME.jsonl from a sweep's folder, a line a row.
+
+    --add keeps its other rows and held-out domains, so that a long sweep can be run in pieces.
+    """
     figures.write(name, figures.accuracies(runs), add=add)
 
 

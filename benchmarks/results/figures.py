@@ -7,7 +7,7 @@ from statistics import fmean
 from asgdro_plugin.grouping import grouped
 from asgdro_plugin.reports.comparison import compare
 from asgdro_plugin.reports.curvature import POOLS
-from asgdro_plugin.reports.results import build_report, validation_picks
+from asgdro_plugin.reports.results import AVERAGE, build_report, validation_picks
 from asgdro_plugin.reports.rows import pooled
 from asgdro_plugin.reports.runs import load_runs
 from asgdro_plugin.runs.sweep_manifest import jobs_not_started
@@ -20,9 +20,29 @@ ON_VALIDATION = ("acc", "worst_group_acc", "adj_acc_avg", "acc_wg")
 
 
 def write(name, rows, *, add=False):
-    rows = read(name) | rows if add else rows
+    if add:
+        earlier = read(name)
+        rows = earlier | {row: _joined(earlier.get(row), figures) for row, figures in rows.items()}
     lines = (json.dumps({"row": row, **figures}) + "\n" for row, figures in rows.items())
     (FOLDER / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+def _joined(earlier, piece):
+    """A piece with some held-out domains joins its row, which gets a mean once it has them all."""
+    if earlier is None or "domains_to_run" not in piece:
+        return piece
+    if earlier["trials"] != piece["trials"]:
+        raise SystemExit(f"{earlier['row']} is recorded with other trials. Run the same ones in every piece.")
+    row = piece | {key: earlier[key] | piece[key] for key in ("test", "validation", "winner")}
+    # An interval belongs to the predictions that it came from.
+    for reference, by_domain in earlier["over_examples"].items():
+        kept = {env: ends for env, ends in by_domain.items() if env not in (*piece["test"], AVERAGE)}
+        row["over_examples"][reference] = kept | row["over_examples"].get(reference, {})
+    row["test"].pop(AVERAGE, None)
+    if to_run := [env for env in row.pop("domains_to_run") if env not in row["test"]]:
+        return row | {"domains_to_run": to_run}
+    row["test"][AVERAGE] = [round(fmean(trial), 3) for trial in zip(*row["test"].values(), strict=True)]
+    return row
 
 
 def read(name):
@@ -59,19 +79,26 @@ def accuracies(runs):
 
 
 def _row(cells, report):
-    searched = [run.config.hparams for run in report.searches if run.variant == cells[0].example.variant]
+    example, tried = cells[0].example, report.searches or report.runs
+    searched = [run.config.hparams for run in tried if run.variant == example.variant]
     varied = sorted({name for each in searched for name in each if each[name] != searched[0].get(name)})
     picks = {cell.test_env or "all": cell.picks for cell in cells if cell.picks}
-    return {
-        "marks": list(cells[0].example.marks),
+    row = {
+        "marks": list(example.marks),
         "trials": [str(trial) for trial in cells[0].by_trial],
         "test": {cell.test_env or cell.metric: [round(v, 3) for v in cell.values] for cell in cells},
         "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
-        "winner": {
-            env: {name: own[0].run.config.hparams[name] for name in varied} for env, own in picks.items()
-        },
+        "winner": {env: _winner(own, varied) for env, own in picks.items()},
         "over_examples": {},
     }
+    to_run = [env for env in example.environments if env not in picks]
+    return row | {"domains_to_run": to_run} if to_run else row
+
+
+def _winner(picks, varied):
+    """Its settings, or a list of them where the trials have different winners."""
+    winners = [{name: pick.run.config.hparams[name] for name in varied} for pick in picks]
+    return winners[0] if all(each == winners[0] for each in winners) else winners
 
 
 def validation_scores(runs):
