@@ -85,7 +85,7 @@ def _row(cells, report):
     picks = {cell.test_env or "all": cell.picks for cell in cells if cell.picks}
     row = {
         "marks": list(example.marks),
-        "trials": [str(trial) for trial in cells[0].by_trial],
+        "trials": [str(tuple(trial)) for trial in cells[0].by_trial],
         "test": {cell.test_env or cell.metric: [round(v, 3) for v in cell.values] for cell in cells},
         "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
         "winner": {env: _winner(own, varied) for env, own in picks.items()},
