@@ -114,7 +114,8 @@ def test_each_hyperparameter_says_what_the_runs_before_it_did():
     recorded = """rho groupdro_eta box_agreement environments clip_backbone num_domain_tokens mlp_depth
         mlp_width mlp_dropout dfr_c dfr_fits pde_warmup_share pde_lr_factor pde_expansions pde_examples
         lisa_alpha lisa_same_label meta_lr mixup_alpha mmd_gamma irm_lambda ib_lambda vrex_lambda
-        irm_penalty_anneal_share ib_penalty_anneal_share vrex_penalty_anneal_share"""
+        irm_penalty_anneal_share ib_penalty_anneal_share vrex_penalty_anneal_share
+        miro_lambda miro_lr_factor sagm_alpha swad_converge swad_tolerance swad_tolerance_ratio"""
     counted = {name for name, owner in built_in_owners().items() if owner.traits(name).affects_results}
     assert counted == {*UNRECORDED, *recorded.split()}
 

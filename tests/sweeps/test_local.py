@@ -31,8 +31,9 @@ def test_two_launchers_share_the_smoke_sweep(asgdro, tmp_path):
     assert "Running 0" in asgdro(*command[2:]).err
     assert contents(tmp_path) == before
     page = asgdro("report", tmp_path, "--format", "html").out
-    for title in ("Learning curves", "Accuracy by group", "Sensitivity to rho", "Group weights of ASGDRO"):
+    for title in ("Learning curves", "Accuracy by group", "Group weights of ASGDRO"):
         assert page.count(f'alt="{title}"') == 2
+    assert page.count('alt="Sensitivity to rho"') == 1  # Only ColoredDigits varies it.
 
 
 def test_only_the_cut_off_job_runs_again(asgdro, tmp_path):
