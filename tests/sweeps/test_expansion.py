@@ -94,7 +94,7 @@ def test_every_sweep_file_expands(file):
     expected |= {"compare_heads": 3 * 20, "compare_domains": 2 * 20 * 4, "compare_last_block": 2 * 12}
     expected |= {"tune_waterbirds": 8 * 8, "compare_cmnist": 12, "tune_cmnist": 5 * 2, "best_cmnist": 5}
     expected |= {"tune_defaults": 9 * 5, "tune_waterbirds_again": 9 * 8, "best_waterbirds": 5}
-    expected |= {"last_block_winners": 3 * 3, "domainbed_table": 31 * 20 * 3}
+    expected |= {"last_block_winners": 3 * 3, "pacs_resnet18": 4 * 3, "domainbed_table": 31 * 20 * 3}
     assert counts["ASGDRO"] == expected.get(file.stem, 0)
     if file.stem in ("main_table", "cmnist", "waterbirds", "celeba", "civilcomments"):
         assert len(counts.keys() - {"DFR"}) == 12
