@@ -145,6 +145,14 @@ def test_a_sweep_recorded_domain_by_domain_has_the_figures_of_the_whole(swept, t
     assert joined == {"row": "ASGDRO", **expected}
 
 
+def test_a_cell_that_has_not_run_is_blank_and_a_misspelt_one_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    figures.write("begun", {"ERM": {"test": {"S": [50, 50]}, "domains_to_run": ["A"]}})
+    assert last_line("methods:\nbegun A Art\nbegun S Sketch\nbegun Avg Mean") == "| ERM |  | 50.0 ± 0.0 |  |"
+    with pytest.raises(KeyError, match="Art"):
+        last_line("methods: begun Art Art")
+
+
 def test_each_trial_keeps_its_own_winner(tmp_path):
     for trial, draw in product((0, 1), repeat=2):
         record = domain_record(lambda *_, wins=trial == draw: 0.5 + wins / 4)

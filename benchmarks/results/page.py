@@ -6,7 +6,7 @@ from statistics import fmean
 
 from asgdro_plugin.reports.curvature import POOLS, mean_and_error
 from asgdro_plugin.reports.intervals import over_trials
-from asgdro_plugin.reports.results import standard_error
+from asgdro_plugin.reports.results import AVERAGE, standard_error
 from benchmarks.results.figures import HIDDEN, REFERENCES, read, references_of
 
 ROOT = Path(__file__).parents[2]
@@ -70,7 +70,7 @@ def _line(cells):
 
 def _cell(row, column):
     """A test score, a validation score or a pool's largest eigenvalue, whichever the row's file keeps."""
-    if row is None:
+    if row is None or _awaits(row, column):
         return ""
     if column in POOLS:
         return mean_and_error([eigenvalues[0] for eigenvalues in row[column]])
@@ -78,6 +78,12 @@ def _cell(row, column):
     if len(trials) == 1:
         return f"{trials[0]:.2f}"
     return f"{fmean(trials):.1f} ± {standard_error(trials):.1f}"
+
+
+def _awaits(row, column):
+    """Whether the row is recorded in pieces, and the column needs one that has not run."""
+    to_run = row.get("domains_to_run", ())
+    return column in to_run or bool(to_run and column == AVERAGE)
 
 
 def _intervals(own, other, column):
