@@ -1,8 +1,10 @@
 """Sending the package's messages to a run's log."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.runs.folder import RunFolder
@@ -33,3 +35,15 @@ def logging_to(folder: RunFolder) -> Iterator[None]:
         package.setLevel(level)
         with suppress(OSError):
             handler.close()
+
+
+@contextmanager
+def hearing_warnings() -> Iterator[list[logging.LogRecord]]:
+    """The package's warnings during the block, for a process that nobody watches."""
+    package, handler = logging.getLogger("asgdro_plugin"), BufferingHandler(capacity=sys.maxsize)
+    handler.setLevel(logging.WARNING)
+    package.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        package.removeHandler(handler)

@@ -63,7 +63,7 @@ def check_data(jobs: Sequence[SweepJob], stored: StoredJobs) -> None:
 
 @dataclass
 class Launch:
-    """Counts the jobs' outcomes, and shows each failure as it happens."""
+    """Counts the jobs' outcomes, and shows their warnings and failures as they end."""
 
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     stopped: dict[Path, State] = field(default_factory=dict)
@@ -88,6 +88,8 @@ class Launch:
 
     def _note(self, job: SweepJob, ending: Ending) -> None:
         self.outcomes[ending.outcome] += 1
+        for warning in ending.warnings:
+            log.warning("%s", warning)
         if ending.outcome == Outcome.INTERRUPTED and not RunFolder(job.folder).is_finished:
             self.stopped[job.folder] = "stopped"
         if ending.outcome == Outcome.FAILED:

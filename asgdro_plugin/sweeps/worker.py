@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asgdro_plugin.config.run_config import RunConfig
 from asgdro_plugin.runs.folder import FolderBusy, RunFolder
-from asgdro_plugin.runs.log import logging_to
+from asgdro_plugin.runs.log import hearing_warnings, logging_to
 from asgdro_plugin.runs.plan import Plan
 
 SECONDS_TO_WAIT_FOR_LOCK = 0.5  # `sweep status` holds it for an instant.
@@ -27,13 +27,14 @@ class Outcome(IntEnum):
 class Ending(NamedTuple):
     outcome: Outcome
     error: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 def run_job(config: RunConfig, lock_timeout: float = SECONDS_TO_WAIT_FOR_LOCK) -> Ending:
     """All that the job prints goes to its log."""
     folder = RunFolder(config.flags.output_dir)
     try:
-        with folder.locked(lock_timeout):
+        with folder.locked(lock_timeout), hearing_warnings() as heard:
             if not folder.is_finished:
                 _train(config, folder)
     except FolderBusy:
@@ -43,7 +44,7 @@ def run_job(config: RunConfig, lock_timeout: float = SECONDS_TO_WAIT_FOR_LOCK) -
     except Exception as error:
         folder.mark_failed(True)
         return Ending(Outcome.FAILED, str(error))
-    return Ending(Outcome.DONE)
+    return Ending(Outcome.DONE, warnings=tuple(record.getMessage() for record in heard))
 
 
 def _train(config: RunConfig, folder: RunFolder) -> None:

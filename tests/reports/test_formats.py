@@ -68,6 +68,7 @@ def test_latex_has_labels_and_the_best_in_bold_and_no_row_meets_itself(asgdro, t
     bold = [(row[0], *(r"\textbf" in cell for cell in row[1:3])) for row in rows]
     assert bold[:3] == [("ERM", True, False), ("GroupDRO", False, True), ("ASGDRO", False, True)]
     assert bold[3:] == [("GroupDRO", False, False), ("ASGDRO", False, False)]
+    assert rows[-1][1] == "$-$12.5 {[}$-$12.5, $-$12.5]"
 
 
 @pytest.mark.parametrize("radii", [(0.2, 0.2), (0.2, 0.5)])
@@ -75,6 +76,13 @@ def test_one_rho_is_no_curve(asgdro, tmp_path, radii):
     for draw, rho in enumerate(radii):
         write_run(tmp_path / str(draw), [split_record(0.5, 0.5)], hparams={"rho": rho}, hparams_seed=draw)
     assert ("Sensitivity to rho" in asgdro("report", tmp_path, "--format", "html").out) == (0.5 in radii)
+
+
+@pytest.mark.parametrize("n_records", [1, 2])
+def test_group_weights_at_one_step_are_no_curve(asgdro, tmp_path, n_records):
+    record = split_record(0.5, 0.5) | {"group_weights": [0.4, 0.6], "group_names": ["a", "b"]}
+    write_run(tmp_path / "run", [record] * n_records)
+    assert ("Group weights of" in asgdro("report", tmp_path, "--format", "html").out) == (n_records == 2)
 
 
 def test_csv_cannot_become_a_formula(report):

@@ -50,6 +50,14 @@ def test_only_the_cut_off_job_runs_again(asgdro, tmp_path):
     assert (killed / "results.jsonl").read_bytes() == whole
 
 
+def test_a_warning_of_the_jobs_is_shown_once(asgdro, tmp_path):
+    flags = ["--datasets", "ColoredDigits", "--algorithms", "SWAD", "--n_hparams", 1, "--n_trials", 2]
+    shown = asgdro("sweep", "launch", *flags, "--steps", 2, "--output_dir", tmp_path).err
+    warning = "too few for its window"
+    assert [log.read_text().count(warning) for log in tmp_path.glob("*/train.log")] == [1, 1]
+    assert shown.count(warning) == 1
+
+
 def test_a_failed_job_shows_its_log_and_the_others_go_on(asgdro, tmp_path, monkeypatch):
     flags = [
         *SMALL[:4],

@@ -148,7 +148,7 @@ def _sensitivity(runs: Sequence[Run], colours: Colours) -> Iterator[Plot]:
 def _group_weights(algorithm: str, pick: Pick) -> Iterator[Plot]:
     run = pick.run
     weights = np.array([group_weights_in(record) for record in run.records])
-    if weights.shape[1] < 2:
+    if len(weights) < 2 or weights.shape[1] < 2:  # One step is no curve.
         return
     trained = [name for i, name in enumerate(run.environments) if i not in run.key.test_envs]
     names = run.records[0].get("group_names", trained)
