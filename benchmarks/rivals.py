@@ -99,7 +99,7 @@ def main(
                 trials[name].append(scores_of(table, *by_ours(table, algorithm, hparams, seed)))
             for name, build in RIVALS.items():
                 trials[name].append(scores_of(table, *by_rival(table, build(seed))))
-        percent = {name: (100 * pandas.DataFrame(own)).round(3) for name, own in trials.items()}
+        percent = {name: (100 * pandas.DataFrame(own)).round(figures.PLACES) for name, own in trials.items()}
         means = pandas.DataFrame({name: own.mean() for name, own in percent.items()}).T
         print(f"{path.stem}\n{means.round(1)}\n", flush=True)
         if record:

@@ -95,6 +95,16 @@ def test_on_domains_a_validation_score_is_the_mean_over_the_held_out_cases(tmp_p
     assert figures.validation_scores(tmp_path) == {"ASGDRO": {"acc": [70]}}
 
 
+def test_a_score_is_rounded_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    for trial in range(2):
+        write_run(
+            tmp_path / str(trial), [domain_record(lambda *_: 1334 / 1336)], test_envs=[2], trial_seed=trial
+        )
+    figures.write("close", figures.accuracies(tmp_path))
+    assert last_line("methods: close P Photo") == "| ASGDRO | 99.9 ± 0.0 |"
+
+
 def test_a_bound_that_rounds_to_zero_keeps_its_sign(tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "FOLDER", tmp_path)
     row = {"marks": [], "trials": ["1", "2"], "test": {"acc": [50, 60]}, "over_examples": {}}

@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parents[2] / "docs" / "results"
 REFERENCES = ("GroupDRO", "balanced ERM")
 HIDDEN = ", hidden layer"
 ON_VALIDATION = ("acc", "worst_group_acc", "adj_acc_avg", "acc_wg")
+PLACES = 6  # With three, 1,334 of 1,336 would be kept as 99.85 and shown as 99.8.
 
 
 def write(name, rows, *, add=False):
@@ -41,7 +42,7 @@ def _joined(earlier, piece):
     row["test"].pop(AVERAGE, None)
     if to_run := [env for env in row.pop("domains_to_run") if env not in row["test"]]:
         return row | {"domains_to_run": to_run}
-    row["test"][AVERAGE] = [round(fmean(trial), 3) for trial in zip(*row["test"].values(), strict=True)]
+    row["test"][AVERAGE] = [round(fmean(trial), PLACES) for trial in zip(*row["test"].values(), strict=True)]
     return row
 
 
@@ -74,7 +75,7 @@ def accuracies(runs):
             name, interval = cell.example.variant, cell.difference and cell.difference.over_examples
             if interval and name != reference and reference in references_of(name, rows).values():
                 by_column = rows[name]["over_examples"].setdefault(reference, {})
-                by_column[cell.test_env or cell.metric] = [round(end, 3) for end in interval]
+                by_column[cell.test_env or cell.metric] = [round(end, PLACES) for end in interval]
     return rows
 
 
@@ -86,8 +87,10 @@ def _row(cells, report):
     row = {
         "marks": list(example.marks),
         "trials": [str(tuple(trial)) for trial in cells[0].by_trial],
-        "test": {cell.test_env or cell.metric: [round(v, 3) for v in cell.values] for cell in cells},
-        "validation": {env: [round(100 * pick.validation, 3) for pick in own] for env, own in picks.items()},
+        "test": {cell.test_env or cell.metric: [round(v, PLACES) for v in cell.values] for cell in cells},
+        "validation": {
+            env: [round(100 * pick.validation, PLACES) for pick in own] for env, own in picks.items()
+        },
         "winner": {env: _winner(own, varied) for env, own in picks.items()},
         "over_examples": {},
     }
@@ -117,14 +120,16 @@ def _on_training_domains(runs):
     """Each trial's mean over the held-out cases, which each have their own winner."""
     cases = grouped(runs, lambda run: run.key.test_envs).values()
     trials = zip(*map(validation_picks, cases), strict=True)
-    return {"acc": [round(100 * fmean(pick.validation for pick in picks), 3) for picks in trials]}
+    return {"acc": [round(100 * fmean(pick.validation for pick in picks), PLACES) for picks in trials]}
 
 
 def _on_validation(picks):
     scores = {m: [pick.record.get(f"val_{m}") for pick in picks] for m in ON_VALIDATION}
     scores["last"] = [validation_score(pick.run.records[-1]) for pick in picks]
     return {
-        name: [round(100 * v, 3) for v in values] for name, values in scores.items() if None not in values
+        name: [round(100 * v, PLACES) for v in values]
+        for name, values in scores.items()
+        if None not in values
     }
 
 
