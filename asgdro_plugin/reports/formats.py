@@ -95,8 +95,8 @@ def as_latex(report: Report, details: bool) -> str:
         label += f":{labels[label]}" if labels[label] > 1 else ""
         columns = "l" + ("r" if table.is_numeric else "l") * (len(table.header) - 1)
         rows = [list(map(escaped, row)) for row in table.rows]
-        for row in rows if table.is_numeric else ():
-            row[1:] = (_HYPHEN_AS_SIGN.sub("$-$", figure) for figure in row[1:])
+        for cells in rows if table.is_numeric else ():
+            cells[1:] = (_HYPHEN_AS_SIGN.sub("$-$", figure) for figure in cells[1:])
         for row, column in table.best:
             rows[row][column] = rf"\textbf{{{rows[row][column]}}}"
         header, *body = (" & ".join(row) + r" \\" for row in (map(escaped, table.header), *rows))
