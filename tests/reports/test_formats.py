@@ -31,7 +31,7 @@ class Page(HTMLParser):
 def report(asgdro, tmp_path):
     record = {**split_record(0.5, 0.25), "test_group_accs": {NAME: 0.25}}
     record |= {"group_weights": [0.4, 0.6], "group_names": [NAME, "_other"]}
-    write_run(tmp_path / "run", [record], algorithm=NAME, dataset=NAME)
+    write_run(tmp_path / "run", [record] * 2, algorithm=NAME, dataset=NAME)
     write_run(tmp_path / "<i>stopped", [record], done=False)
     return lambda name: asgdro("report", tmp_path, "--format", name, "--details").out
 
