@@ -1,12 +1,15 @@
 """The step inside Hugging Face's ``Trainer``, which goes on clipping, stepping, scheduling and saving."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import Trainer
+from transformers.trainer import OPTIMIZER_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from transformers.utils.versions import require_version
 
 from asgdro_plugin.core.step import ASGDRO
@@ -18,7 +21,7 @@ require_version(
     "transformers>=4.57.1", "Older Trainers may split the end of an epoch into other steps. Upgrade it."
 )
 
-STATE_KEY = "asgdro"
+STATE_KEY, STATE_FILE = "asgdro", "asgdro.pt"
 OWN_LOSS = "Training would ignore your loss, as it needs one for each example. Override `losses`."
 CALLS_CHECKED, LOSS_TOLERANCE = 20, 0.02
 """The first calls compare the model's own loss with ours, within the rounding of bf16."""
@@ -83,12 +86,28 @@ class ASGDROTrainer(Trainer):
         if not hasattr(self, "robust") or self.robust.optimizer is not plain:
             assert self.model is not None
             self.robust = ASGDRO(self.model, plain, self.num_groups, **self._options)
-            # In the optimiser's state it is saved and restored with every checkpoint that can resume.
+            # In the optimiser's state it is saved and restored with every whole checkpoint.
             plain.register_state_dict_post_hook(
                 lambda _, state: state | {STATE_KEY: self.robust.state_dict()}
             )
             plain.register_load_state_dict_pre_hook(lambda _, state: self._restore(state))
         return optimizer
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        """``save_only_model`` drops the optimiser's state, so the group weights get a file of their own."""
+        if self.args.save_only_model and self.args.should_save:
+            folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
+            folder.mkdir(parents=True, exist_ok=True)
+            state = self.robust.state_dict()
+            state.pop("momentum", None)  # It is as large as the model.
+            torch.save({STATE_KEY: state}, folder / STATE_FILE)
+        super()._save_checkpoint(model, trial)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and not Path(checkpoint, OPTIMIZER_NAME).exists():
+            file = Path(checkpoint, STATE_FILE)
+            self._restore(torch.load(file, "cpu", weights_only=True) if file.exists() else {})
 
     def _restore(self, state: dict[str, Any]) -> None:
         if STATE_KEY in state:

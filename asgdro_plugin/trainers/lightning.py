@@ -47,7 +47,7 @@ class ASGDROModule(LightningModule, ABC):
         return [self._passes]
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        """The passes come just before the optimiser's step. Lightning needs a loss now, so gets the last."""
+        """The passes come in ``backward``. Lightning needs a loss now, so it gets the last step's."""
         if self._passes not in self.trainer.callbacks:  # type: ignore[attr-defined]
             raise UserError(
                 "Nothing would train, as the trainer lacks this module's callback. If you override "
@@ -57,9 +57,14 @@ class ASGDROModule(LightningModule, ABC):
         self._passes.batches.append(batch)
         return torch.as_tensor(self._passes.last_loss, device=self.device).clone().requires_grad_()
 
+    def backward(self, loss: Tensor, *_: Any, **__: Any) -> None:
+        """Both passes, here so that every hook after Lightning's backward finds the gradient."""
+        if not self.trainer.fit_loop._should_accumulate():
+            self._passes.run(self.trainer, self)
+
 
 class _Passes(Callback):
-    """A callback, so that no hook that a user overrides can switch it off."""
+    """The step and its waiting batches. As a callback it survives any hook that a user overrides."""
 
     def __init__(self, num_groups: int, options: dict[str, Any]) -> None:
         self._num_groups, self._options = num_groups, options
@@ -79,9 +84,8 @@ class _Passes(Callback):
             raise UserError('Lightning\'s loss scaler cannot follow two passes. Use precision="bf16-mixed".')
         if type(module).training_step is not ASGDROModule.training_step or not module.automatic_optimization:
             raise UserError("ASGDROModule makes the step itself. Move your training_step's loss to `losses`.")
-        for hook in ("backward", "on_after_backward"):
-            if getattr(type(module), hook) is not getattr(LightningModule, hook):
-                raise UserError(f"{hook} would run before there is a gradient. Use on_before_optimizer_step.")
+        if type(module).backward is not ASGDROModule.backward:
+            raise UserError("ASGDROModule makes the passes in `backward`. Move yours to on_after_backward.")
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         model = trainer.strategy.model
@@ -92,7 +96,7 @@ class _Passes(Callback):
         if self._state:
             self._robust.load_state_dict(self._state)
 
-    def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
+    def run(self, trainer: Trainer, module: Any) -> None:
         def losses(batch: Any) -> Tensor:
             with trainer.precision_plugin.forward_context():
                 return module.losses(batch)  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from tests.support import ROOT
 from tests.trainers import contest
 from tests.trainers.contest import OPTIONS, examples, losses_of, padded, parts
 
-pytest.importorskip("transformers", "4.57.1")
+transformers = pytest.importorskip("transformers", "4.57.1")
 TRAINERS = ["accelerate", "huggingface", "lightning"]
 
 
@@ -103,7 +103,7 @@ def test_what_hugging_faces_trainer_refuses(tmp_path, options, edit, message):
     [
         ("training_step", "Move your"),
         ("configure_callbacks", "Nothing would train"),
-        ("on_after_backward", "before there is a gradient"),
+        ("backward", "Move yours"),
     ],
 )
 def test_what_lightning_refuses(override, message):
@@ -115,6 +115,44 @@ def test_what_lightning_refuses(override, message):
         )
     with pytest.raises(ValueError, match="Did you mean 'rho'"):
         contest.lightning_module({"rh0": 1})
+
+
+@pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
+def test_a_lightning_callback_can_mask_the_gradient(hook):
+    from lightning import Callback
+
+    def mask(self, trainer, module, *_):
+        gradient = module.model.classifier.weight.grad
+        norms.append(float(gradient.norm()))
+        gradient.zero_()
+
+    module, norms = contest.lightning_module({}), []
+    module.optimizer.param_groups[0]["weight_decay"] = 0
+    layer = module.model.classifier
+    weight, bias = layer.weight.detach().clone(), layer.bias.detach().clone()
+    masking = type("Masking", (Callback,), {hook: mask})()
+    trainer = contest.lightning_trainer(enable_checkpointing=False, max_steps=2, callbacks=masking)
+    trainer.fit(module, DataLoader(examples(1), 4, collate_fn=padded))
+    assert [norm > 0 for norm in norms] == [True, True]
+    assert (torch.equal(layer.weight, weight), torch.equal(layer.bias, bias)) == (True, False)
+
+
+def test_a_checkpoint_of_the_model_alone_keeps_the_group_weights(tmp_path):
+    def weights_at(event, steps, checkpoint):
+        trainer, seen = contest.trainer_for(tmp_path, examples(1), OPTIONS, save_only_model=True), []
+        trainer.args.max_steps = steps
+        hooks = {event: lambda *_, **__: seen.append(trainer.robust.group_weights)}
+        trainer.add_callback(type("Watching", (transformers.TrainerCallback,), hooks))
+        trainer.train(checkpoint)
+        return seen[0]
+
+    checkpoint = tmp_path / "checkpoint-2"
+    saved = weights_at("on_save", 2, None)
+    assert saved.std() > 0.01
+    assert torch.equal(weights_at("on_step_begin", 3, str(checkpoint)), saved)
+    (checkpoint / "asgdro.pt").unlink()
+    with pytest.warns(UserWarning, match="start equal"):
+        weights_at("on_step_begin", 3, str(checkpoint))
 
 
 def test_a_loss_of_the_models_own_is_not_ignored(tmp_path):
