@@ -1,6 +1,5 @@
 """The move from θ to θ + ε, and back."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
@@ -9,18 +8,8 @@ from torch import Tensor
 from asgdro_plugin.core.tensors import Backup, at_least_float32, positions_by_kind, scale_, total_norm
 
 NORM_FLOOR = 1e-12
-
-
-def warn_if_rounded_away(parameters: Sequence[Tensor]) -> None:
-    """ε is spread over all weights, so in a large model each share is below half precision's spacing."""
-    for dtype in {parameter.dtype for parameter in parameters} - {torch.float32, torch.float64}:
-        warnings.warn(
-            f"Some trained weights are held in {dtype}, which rounds away much or all of the perturbation, "
-            "so the step may act as if rho were 0. Hold them in float32, and put torch.autocast inside the "
-            "loss function.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
+ROUNDING_LIMIT = 0.1
+"""The largest error that half-precision weights may add to ε, as a share of its length."""
 
 
 class Ascent:
@@ -63,6 +52,8 @@ class Ascent:
         length = rho / (self.norm + NORM_FLOOR)
         if descent:
             length -= descent
+        if any(thetas[0].dtype != directions[0].dtype for thetas, directions in self._kinds):
+            self._check_rounding(length)
         for thetas, directions in self._kinds:
             # On a CPU a number costs no wait and saves a pass, but half precision could not hold it.
             is_number = length.is_cpu and thetas[0].dtype == directions[0].dtype
@@ -75,6 +66,24 @@ class Ascent:
                 torch._foreach_add_(thetas, directions, alpha=factor)
         # An autocast block around the whole step would go on using its casts of the old θ.
         torch.clear_autocast_cache()
+
+    def _check_rounding(self, length: Tensor) -> None:
+        """ε is spread over all weights, so in most models each share is below half precision's spacing."""
+        sizes, errors = [], []
+        for thetas, directions in self._kinds:
+            for theta, direction in zip(thetas, directions, strict=True):
+                move = length.to(theta.device) * direction * (theta if self._adaptive else 1)
+                exact = theta + move
+                sizes.append(move.norm())
+                errors.append((exact.to(theta.dtype) - exact).norm())
+        share = float(total_norm(errors) / total_norm(sizes))
+        if share > ROUNDING_LIMIT:
+            narrow = {str(thetas[0].dtype) for thetas, own in self._kinds if thetas[0].dtype != own[0].dtype}
+            raise ValueError(
+                f"Trained weights are held in {' and '.join(sorted(narrow))}, whose rounding changes the "
+                f"perturbation by {share:.0%}. Hold them in float32, as with model.float(), and put "
+                "torch.autocast inside the loss function."
+            )
 
 
 class Origin:

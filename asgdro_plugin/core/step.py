@@ -30,7 +30,7 @@ from asgdro_plugin.core.options import (
     trained_parameters,
 )
 from asgdro_plugin.core.passes import NotFinite, Passes
-from asgdro_plugin.core.perturbation import Origin, warn_if_rounded_away
+from asgdro_plugin.core.perturbation import Origin
 from asgdro_plugin.core.replicas import replicas_of
 from asgdro_plugin.core.tensors import at_least_float32, scale_
 
@@ -152,8 +152,6 @@ class ASGDRO:
         given, self._accumulated = [*self._accumulated, last], []
         parameters = trained_parameters(self.optimizer)
         others = other_parameters(self.model, parameters)
-        if self.options.rho > 0:
-            warn_if_rounded_away(parameters)
         self._follow(parameters[0])
         slots = buffer_slots(self.model)
         self._buffers_before.save(slots)

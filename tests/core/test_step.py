@@ -283,8 +283,7 @@ def test_half_precision_weights_are_perturbed_in_float32():
         toy.visited.append(toy.point)
         return (1.5 * toy.a.float() ** 2 + 0.5 * toy.b.float() ** 2) * x
 
-    with pytest.warns(RuntimeWarning, match="float16"):
-        assert not step(robust_for(toy), losses).skipped
+    assert not step(robust_for(toy), losses).skipped
     assert toy.visited[1] == (130, 280)
 
 

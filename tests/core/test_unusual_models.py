@@ -94,17 +94,35 @@ def test_a_skipped_step_leaves_no_gradient_for_a_second_optimiser():
 
 @pytest.mark.parametrize("mode", [*MODES, {"adaptive": False}, {"micro_batch": 3}], ids=str)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_warning_names_half_precision_weights(dtype, mode):
-    model, (x, y) = small_network(), draw()
-    robust = ASGDRO(model, torch.optim.SGD(model.parameters(), 0.5), 2, **mode)
-    model[3].to(dtype)  # One layer, and after the step is built.
-    with pytest.warns(RuntimeWarning, match=f"{dtype}.*Hold them in float32") as caught:
-        robust.step(lambda x: model[3](model[0](x).to(dtype))[:, 0], x, groups=y)
-    assert caught[0].filename == __file__
+def test_half_precision_weights_that_lose_the_perturbation_are_refused(dtype, mode):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(512, 512)
+    robust = ASGDRO(model, torch.optim.SGD(model.parameters(), 0.0), 2, **{**mode, "rho": 0.001})
+    model.to(dtype)  # After the step is built.
+    before, x = model.weight.detach().clone(), torch.randn(4, 512, dtype=dtype)
+
+    def two_steps():  # Momentum has no perturbation in its first.
+        for _ in range(2):
+            robust.step(lambda x: model(x).float().square().mean(1), x, groups=[0, 1, 0, 1])
+
+    with pytest.raises(ValueError, match=f"{dtype}.*Hold them in float32.*autocast"):
+        two_steps()
+    assert torch.equal(model.weight, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_weights_that_hold_the_perturbation_are_trained(dtype):
+    torch.manual_seed(0)
+    model, x, reached = torch.nn.Linear(4, 1).to(dtype), torch.randn(4, 4).to(dtype), []
+    for each in (copy.deepcopy(model).float(), model):
+        robust = ASGDRO(each, torch.optim.SGD(each.parameters(), 0.1), 2, rho=1.0)
+        robust.step(lambda x, each=each: each(x)[:, 0] ** 2, x.to(each.weight), groups=[0, 1, 0, 1])
+        reached.append(each.weight.float())
+    torch.testing.assert_close(*reached, atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize(("rho", "trained"), [(0, slice(None)), (0.5, slice(1))])
-def test_half_precision_weights_that_are_not_perturbed_get_no_warning(rho, trained):
+def test_half_precision_weights_that_are_not_perturbed_are_allowed(rho, trained):
     model, (x, y) = small_network(), draw()
     model[3].bfloat16()
     robust = ASGDRO(model, torch.optim.SGD(model[trained].parameters(), 0.5), 2, rho=rho)
