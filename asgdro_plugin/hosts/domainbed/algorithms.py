@@ -15,6 +15,7 @@ from asgdro_plugin.algorithms.base.stepping import Optimizing
 from asgdro_plugin.algorithms.methods.host import Host
 from asgdro_plugin.data.grouped import Task
 from asgdro_plugin.errors import warn_once
+from asgdro_plugin.hosts.domainbed.class_folders import check_class_folders
 from asgdro_plugin.hosts.domainbed.hparams import algorithm_from, left_to_us
 from asgdro_plugin.hosts.domainbed.networks import PRETRAINED_SIZE, check_switches_were_obeyed
 from asgdro_plugin.hosts.domainbed.preflight import check_names
@@ -77,6 +78,7 @@ class Adapter(Driving):
     ) -> None:
         super().__init__(input_shape, num_classes, num_domains, hparams)
         self.algorithm.check_runs_in("DomainBed")
+        check_class_folders(hparams)
         check_names(self.algorithm.__name__, dict(hparams))
         algorithm = algorithm_from(self.algorithm, hparams)
         check_suits_swad(algorithm, hparams)

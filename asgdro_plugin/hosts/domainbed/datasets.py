@@ -12,7 +12,7 @@ from asgdro_plugin.algorithms.clip import USES_CLIP
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.datasets.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
 from asgdro_plugin.datasets.lookup import DATASETS
-from asgdro_plugin.errors import warn_once
+from asgdro_plugin.hosts.domainbed.class_folders import check_class_folders, note_class_folders
 from asgdro_plugin.hosts.domainbed.hparams import left_to_us
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
 from asgdro_plugin.hosts.domainbed.swad_family import wrap_get_dataset
@@ -76,16 +76,19 @@ def _watch_constructor(dataset: Any) -> None:
             raise
         if isinstance(hparams, Mapping):
             _apply_hparams(self, hparams, is_whole=is_outermost(self))
-        _warn_of_shifted_labels(self)
+        else:
+            note_class_folders(self, None)
 
     dataset.__init__ = initialise
     setattr(dataset, WATCHED, True)
 
 
 def _apply_hparams(dataset: Any, hparams: Any, *, is_whole: bool = True) -> None:
+    note_class_folders(dataset, hparams)
     if ours := left_to_us(hparams, "num_workers"):
         dataset.N_WORKERS = Loading.of(ours).num_workers
     if hparams.get(USES_CLIP) and is_whole:
+        check_class_folders(hparams)  # Before the pictures are embedded.
         from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
 
         embed_environments(dataset, hparams)
@@ -94,13 +97,3 @@ def _apply_hparams(dataset: Any, hparams: Any, *, is_whole: bool = True) -> None
 def _explain_missing_folder(name: str, root: str | None) -> None:
     if (spec := DATASETS.built_in().get(name)) and spec.environments:
         spec.check(None if root is None else Path(root))
-
-
-def _warn_of_shifted_labels(dataset: Any) -> None:
-    class_lists = {tuple(getattr(each, "classes", ())) for each in getattr(dataset, "datasets", ())}
-    if len(class_lists) > 1 and all(class_lists):
-        odd = set().union(*class_lists) - set.intersection(*map(set, class_lists))
-        warn_once(
-            f"Not every domain has the class folders {', '.join(sorted(odd))}. DomainBed numbers classes per "
-            "domain, so its labels differ between domains. Make the folders agree, or use `asgdro train`."
-        )

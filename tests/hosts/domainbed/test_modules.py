@@ -6,6 +6,7 @@ import pickle
 import shutil
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -192,6 +193,19 @@ def test_labels_that_the_host_shifts_are_reported(host, tiny_pacs, capsys):
     shutil.rmtree(tiny_pacs / "PACS" / "photo" / "dog")
     host.datasets.PACS(str(tiny_pacs), [0], {"data_augmentation": False})
     assert "class folders dog" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("domain", "position", "is_wrong"), [(0, 0, True), (-1, -1, True), (0, -1, False)], ids=str
+)
+def test_our_algorithms_refuse_wrong_labels(host, tiny_pacs, domain, position, is_wrong):
+    """Without its last class a domain keeps its labels, but the host counts the last domain's classes."""
+    folder = sorted((tiny_pacs / "PACS").iterdir())[domain]
+    shutil.rmtree(sorted(folder.iterdir())[position])
+    hparams = host.hparams_registry.default_hparams("ASGDRO", "PACS")
+    dataset = host.datasets.PACS(str(tiny_pacs), [0], hparams)
+    with pytest.raises(ValueError, match="class folders") if is_wrong else nullcontext():
+        assert host.algorithms.ASGDRO((3, 28, 28), dataset.num_classes, 3, hparams).optimizer
 
 
 @pytest.mark.parametrize(
