@@ -61,9 +61,7 @@ def export(model: TrainedModel, output: Path) -> Exported:
     outputs = ["logits", "probabilities"] if model.class_names else ["value"]
     about = _description(model, traced, outputs) | {"preprocessing": preprocessing}
     texts[f"{output.stem}.json"] = json.dumps(about, indent=2, ensure_ascii=False) + "\n"
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
-        draft = Path(scratch, output.name)
+    with _draft_of(output) as draft:
         _write(model, traced, outputs, draft)
         if takes_raw_values(model):
             table_graph.add_encoding(draft, model.schema)
@@ -74,6 +72,20 @@ def export(model: TrainedModel, output: Path) -> Exported:
         for path in drafts:
             require_new_output(output.with_name(path.name))
         return Exported([path.rename(output.with_name(path.name)) for path in drafts], difference)
+
+
+@contextmanager
+def _draft_of(output: Path) -> Iterator[Path]:
+    """A file of the same name in a scratch folder, so that a failed export leaves nothing behind."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".export", dir=output.parent) as scratch:
+            yield Path(scratch, output.name)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {output}: {error.strerror or error}. Free some space or correct the permissions, "
+            "then export again."
+        ) from error
 
 
 def _made_up_case(model: TrainedModel, size: int) -> tuple[dict[str, Any], Any]:

@@ -1,6 +1,8 @@
 """Each model is served from the exported files alone, and compared with the run's."""
 
 import json
+import resource
+import shutil
 import sys
 
 import numpy as np
@@ -17,6 +19,7 @@ from tests.serving.server import serve
 from tests.support import FIXTURES, ROOT, contents, write_pictures
 
 pytest.importorskip("torch", "2.9")
+STORED_RUN = FIXTURES / "format_1/sweep/runs/ColoredDigits_ERM_c865b15b5f_draw0_trial0"
 
 
 def served(file, inputs):
@@ -140,3 +143,22 @@ def test_a_model_that_exports_wrongly_or_a_missing_extra_writes_nothing(tmp_path
     with pytest.raises(ValueError, match=r"asgdro_plugin\[onnx\]"):
         export(model, tmp_path / "m.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_a_failed_write_gets_one_message_and_leaves_nothing(tmp_path):
+    model, limits = load_run(STORED_RUN), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(ValueError, match=r"Cannot write .*model\.onnx: File too large"):
+            export(model, tmp_path / "model.onnx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_preprocessing_is_named(asgdro, tmp_path):
+    file = shutil.copytree(STORED_RUN, tmp_path / "run") / "selected.pt"
+    saved = torch.load(file)
+    saved["task"]["preprocessing"] = "fisheye"
+    torch.save(saved, file)
+    assert "'fisheye'" in asgdro("export", file, "--output", tmp_path / "model.onnx", status=2).err

@@ -16,7 +16,13 @@ KINDS: tuple[type[InputKind], ...] = (Images, Texts, Vectors)
 
 def kind_of(task: Task) -> type[InputKind]:
     kinds: list[type[InputKind]] = [*KINDS, Tensors]
-    return next(kind for kind in kinds if task.preprocessing in kind.preprocessings)
+    for kind in kinds:
+        if task.preprocessing in kind.preprocessings:
+            return kind
+    raise UserError(
+        f"The model's inputs need the preprocessing {task.preprocessing!r}, which this version does not "
+        "know. Upgrade asgdro_plugin to the version that trained it."
+    )
 
 
 def kinds_named(columns: Columns) -> list[type[InputKind]]:
