@@ -95,11 +95,19 @@ def submit(commands: Sequence[Command], logs: Path, options: Mapping[str, Any]) 
 
 
 def _with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
-    partition = ["--partition", str(options["partition"])] if options.get("partition") else []
-    if asks_for_gpus(options) is None and "gpu" in _slurm("sinfo", "--noheader", "--format=%G", *partition):
+    partition = options.get("partition") or os.getenv("SBATCH_PARTITION")
+    if asks_for_gpus(options) is None and _has_gpus(partition):
         cores = {} if "cpus_per_gpu" in options else {"cpus_per_task": CORES_PER_GPU}  # sbatch refuses both.
         return {**DEFAULTS, "gpus_per_node": 1, **cores, **options}
     return {**DEFAULTS, **options}
+
+
+def _has_gpus(partition: object) -> bool:
+    """Whether that partition has GPUs, or else the default one, which sinfo marks with a star."""
+    named = ["--partition", str(partition)] if partition else []
+    listing = _slurm("sinfo", "--noheader", "--format=%P %G", *named)
+    lines = (line.partition(" ") for line in listing.splitlines())
+    return any("gpu" in resources for name, _, resources in lines if partition or name.endswith("*"))
 
 
 def queued_ids() -> set[str]:

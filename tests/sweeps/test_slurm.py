@@ -56,7 +56,8 @@ def cluster(tmp_path, monkeypatch):
         "srun": "",
         "squeue": "",
     }
-    programs["sinfo"] = 'case "$*" in *"partition gpu") echo gpu:a100:4;; *) echo "(null)";; esac'
+    cpu, gpu = 'echo "cpu* (null)"', 'echo "gpu gpu:a100:4"'
+    programs["sinfo"] = f'case "$*" in *"partition gpu") {gpu};; *partition*) {cpu};; *) {cpu}; {gpu};; esac'
     (tmp_path / "bin").mkdir()
     for name, body in programs.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -136,6 +137,7 @@ def test_mistakes_in_the_options(cluster, options, message):
     [
         ({}, {}, False),
         ({"p": "gpu"}, {"gpus-per-node": "1", "cpus-per-task": "4"}, True),
+        ({"time": 5}, {}, False),  # The default partition has no GPU, though another has.
         ({"p": "gpu", "gpus_per_node": 0}, {"gpus-per-node": "0"}, False),
         ({"p": "gpu", "gres": "gpu:a100:0"}, {}, False),
         ({"p": "gpu", "gres": "scratch:9", "c": 2}, {"gpus-per-node": "1", "cpus-per-task": "2"}, True),
