@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +15,11 @@ from asgdro_plugin.config.flags import (
     DataFolder,
 )
 from asgdro_plugin.data.metrics import metric_named
+from asgdro_plugin.errors import UserError
 from asgdro_plugin.hosts.wilds.flags import flags_of
 from asgdro_plugin.registry import warn_of_broken_plugins
 from asgdro_plugin.reports.formats import drawn
-from asgdro_plugin.reports.leaderboard.check import Submission, score
+from asgdro_plugin.reports.leaderboard.check import Submission
 from asgdro_plugin.reports.leaderboard.entries import choose_entries
 from asgdro_plugin.reports.tables import Table
 
@@ -71,24 +71,34 @@ class CheckOptions(DataFolder):
 
 
 def check(options: CheckOptions) -> None:
-    """Verify a submission's names, splits, row counts and replicates, and print its official metrics.
+    """Verify a submission's names, sizes and replicates, and print the official metrics of what it has.
 
     Examples:
         asgdro wilds check entry
     """
     submission = Submission.read(options.dir.expanduser())
-    scores = score(submission, options.data_dir and options.data_dir.expanduser())
+
+    from asgdro_plugin.reports.leaderboard.scoring import judge
+
+    verdict = judge(submission, options.data_dir and options.data_dir.expanduser())
     _warn_of(submission.notes.get("not_standard", ()))
     if options.format == "json":
-        defined = [s._asdict() | ({"mean": None, "std": None} if math.isnan(s.mean) else {}) for s in scores]
-        print(json.dumps(defined, indent=2))
-        return
-    rows = [
-        [*s[:3], *(f"{x:.{metric_named(s.metric).decimals}f}" for x in s[3:5]), str(s.replicates)]
-        for s in scores
-    ]
-    title = "The files are complete. Accuracies and F1 are in percent; Std is the sample standard deviation."
-    print(drawn([Table(title, ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"], rows)]), end="")
+        print(json.dumps([score._asdict() for score in verdict.scores], indent=2))
+    else:
+        state = "This is no valid entry." if verdict.faults else "The files are complete."
+        title = f"{state} Accuracies and F1 are in percent; Std is the sample standard deviation."
+        header = ["Data set", "Split", "Metric", "Mean", "Std", "Replicates"]
+        rows = [
+            [dataset, split, metric, _figure(metric, mean), _figure(metric, std), str(replicates)]
+            for dataset, split, metric, mean, std, replicates in verdict.scores
+        ]
+        print(drawn([Table(title, header, rows)]), end="")
+    if verdict.faults:
+        raise UserError("\n  ".join([f"{options.dir} is no valid entry.", *verdict.faults]))
+
+
+def _figure(metric: str, value: float | None) -> str:
+    return "-" if value is None else f"{value:.{metric_named(metric).decimals}f}"
 
 
 def run_expt(program: str, arguments: Sequence[str]) -> None:

@@ -1,13 +1,18 @@
 import json
+import re
 import shutil
 import tarfile
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from asgdro_plugin.config.flags import Job
+from asgdro_plugin.datasets.wilds.package import import_wilds
 from asgdro_plugin.datasets.wilds.recipes import RECIPES
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.reports.leaderboard.check import parse_predictions
+from asgdro_plugin.reports.leaderboard.layout import prediction_file
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.runs.runner import train
 from asgdro_plugin.seeding import job_seed
@@ -58,7 +63,7 @@ def test_wilds_own_scorer_gives_our_figures(run, submit, asgdro, wilds_dir, wild
     forked(wilds_dir / "examples" / "evaluate.py", tmp_path / "unpacked", tmp_path, "--root_dir", wilds_data)
     theirs = json.loads((tmp_path / "all_results.json").read_text())
     ours = {}
-    for row in json.loads(asgdro("wilds", "check", tmp_path / "entry", "--format", "json").out):
+    for row in json.loads(asgdro("wilds", "check", tmp_path / "entry", "--format", "json", status=2).out):
         scale = 1 if row["dataset"] == "poverty" else 100
         figures = {row["metric"]: row["mean"] / scale, f"{row['metric']}_std": row["std"] / scale}
         ours.setdefault((row["dataset"], row["split"]), {}).update(figures)
@@ -69,7 +74,7 @@ def test_wilds_own_scorer_gives_our_figures(run, submit, asgdro, wilds_dir, wild
 def test_the_submission_holds_the_selected_predictions(entry, asgdro, tmp_path):
     selected = [selected_record(read_records(tmp_path / "runs" / str(seed))) for seed in range(3)]
     for source in (entry, entry / "submission.tar.gz"):
-        rows = json.loads(asgdro("wilds", "check", source, "--format", "json").out)
+        rows = json.loads(asgdro("wilds", "check", source, "--format", "json", status=2).out)
         assert len(rows) == 8
         for row in rows:
             values = [record[f"{row['split']}_{row['metric']}"] for record in selected]
@@ -93,7 +98,7 @@ def test_runs_that_break_rules_are_named(run, submit, asgdro, tmp_path):
         assert expected in printed
     assert "stopped: it is unfinished" in printed
     assert "first: its model is small_cnn" in printed
-    assert "odd: its settings differ" in asgdro("wilds", "check", tmp_path / "entry").err
+    assert "odd: its settings differ" in asgdro("wilds", "check", tmp_path / "entry", status=2).err
 
 
 def test_hyperparameters_are_chosen_on_validation(run, submit):
@@ -107,7 +112,6 @@ def test_hyperparameters_are_chosen_on_validation(run, submit):
 def test_a_submission_may_grow_but_is_never_overwritten(run, submit, asgdro, tmp_path):
     run("0", seed=0)
     assert "lacks seed:1, seed:2" in submit().err
-    assert "lacks seed:1; fmow lacks seed:2" in asgdro("wilds", "check", tmp_path / "entry", status=2).err
     run("1", seed=1)
     submit()
     before = contents(tmp_path / "entry")
@@ -132,7 +136,7 @@ def test_a_submission_may_grow_but_is_never_overwritten(run, submit, asgdro, tmp
 )
 def test_a_damaged_submission(entry, asgdro, damage, message):
     damage(entry / TEST_FILE)
-    asgdro("wilds", "check", entry, status=2)
+    assert re.search("differs from the files|do not belong", asgdro("wilds", "check", entry, status=2).err)
     (entry / "submission.tar.gz").unlink()
     assert message in asgdro("wilds", "check", entry, status=2).err
 
@@ -151,7 +155,9 @@ def test_forms_that_it_does_not(content):
 
 
 def test_a_submission_of_format_1_is_checked(asgdro, wilds_data):
-    printed = asgdro("wilds", "check", FIXTURES / "format_1" / "submission", "--data_dir", wilds_data)
+    printed = asgdro(
+        "wilds", "check", FIXTURES / "format_1" / "submission", "--data_dir", wilds_data, status=2
+    )
     assert "acc_worst_region" in printed.out
     assert "small_cnn" in printed.err
 
@@ -162,3 +168,56 @@ def test_a_run_on_other_data_is_named(run, submit, tmp_path):
     for seed in range(3):
         run(str(seed), seed=seed, **({"data_dir": tmp_path / "other"} if seed == 2 else {}))
     assert "2: its examples, labels or groups differ" in submit().err
+
+
+def test_only_check_fails_a_subset(asgdro, submit, wilds_data, tmp_path):
+    hparams = json.dumps(small_model("camelyon17", wilds_data))
+    flags = ["--data_dir", wilds_data, "--output_dir", tmp_path / "runs" / "0", "--hparams", hparams]
+    assert "train has 12, not 302,436" in asgdro("train", "--dataset", "camelyon17", "--steps", 2, *flags).err
+    assert "test has 8, not 85,054" in submit().err
+    printed = asgdro("wilds", "check", tmp_path / "entry", status=2)
+    assert "train has 12, not 302,436" in printed.err
+    assert "complete" not in printed.out
+    assert [line for line in printed.err.splitlines() if "seed:9" in line][-1].count("lacks") == 1
+
+
+@pytest.fixture
+def check_poverty(asgdro, tmp_path):
+    """Checks an entry of perfect predictions, on metadata that has the real number of rows in each fold."""
+    folds = import_wilds("wilds.datasets.poverty_dataset").SURVEY_NAMES.values()
+    tested = [3963, 3909, 3940, 3929, 3928]
+    countries = np.concatenate([np.resize(fold["test"], n) for fold, n in zip(folds, tested, strict=True)])
+    random, folder = np.random.default_rng(0), tmp_path / RECIPES["poverty"].folder
+    folder.mkdir()
+    (folder / "RELEASE_v1.1.txt").touch()
+    wealth, urban = random.normal(size=(2, len(countries)))
+    table = pd.DataFrame({"country": countries, "urban": urban > 0, "wealthpooled": wealth})
+    table.to_csv(folder / "dhs_metadata.csv")
+    (tmp_path / "entry" / "poverty").mkdir(parents=True)
+    for fold in "ABCDE":
+        dataset = import_wilds().get_dataset("poverty", root_dir=tmp_path, fold=fold)
+        for split in RECIPES["poverty"].scored_splits:
+            file = tmp_path / "entry" / prediction_file("poverty", split, f"fold:{fold}")
+            np.savetxt(file, dataset.get_subset(split).y_array)
+    return lambda *flags, **named: asgdro(
+        "wilds", "check", tmp_path / "entry", "--data_dir", tmp_path, *flags, **named
+    )
+
+
+def test_an_entry_of_the_official_sizes_passes(check_poverty):
+    assert "The files are complete" in check_poverty().out
+
+
+def test_a_partial_entry_is_scored(check_poverty, tmp_path):
+    for file in tmp_path.glob("entry/poverty/*fold:[B-E]*"):
+        file.unlink()
+    printed = check_poverty("--format", "json", status=2)
+    assert "poverty lacks fold:B, fold:C, fold:D, fold:E." in printed.err
+    scores = [(row["mean"], row["std"], row["replicates"]) for row in json.loads(printed.out)]
+    assert scores == [(pytest.approx(1), None, 1)] * 8
+
+
+def test_a_copy_is_noticed_however_it_was_saved(check_poverty, tmp_path):
+    first, second = (tmp_path / "entry" / prediction_file("poverty", "id_val", f"fold:{f}") for f in "AC")
+    second.write_bytes(first.read_bytes().replace(b"\n", b"\r\n"))
+    assert "fold:A, fold:C are identical on id_val." in check_poverty(status=2).err

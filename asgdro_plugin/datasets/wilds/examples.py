@@ -15,11 +15,18 @@ from asgdro_plugin.data.grouped import Coded, GroupedData, Listing, Role, Rows, 
 from asgdro_plugin.data.inputs.images import ARRAYS, Images
 from asgdro_plugin.data.inputs.texts import TEXT, Texts
 from asgdro_plugin.data.spec import DataRequest, DatasetSpec, Loading
-from asgdro_plugin.datasets.wilds.folders import InputPaths, check_inputs_exist, open_dataset, split_rows
+from asgdro_plugin.datasets.wilds.folders import (
+    InputPaths,
+    check_inputs_exist,
+    open_dataset,
+    split_rows,
+    split_sizes,
+)
 from asgdro_plugin.datasets.wilds.package import import_wilds
 from asgdro_plugin.datasets.wilds.partition import EnvironmentPartition, grouper_for
 from asgdro_plugin.datasets.wilds.recipes import RECIPES, Recipe
 from asgdro_plugin.datasets.wilds.scores import Scorer, official_scores
+from asgdro_plugin.datasets.wilds.sizes import unofficial_sizes
 from asgdro_plugin.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
@@ -56,6 +63,8 @@ def load(spec: DatasetSpec, request: DataRequest) -> GroupedData:
         raise UserError(f"{dataset.data_dir} has no examples in the val split. Check its index files.")
     if recipe.input_path:
         check_inputs_exist(InputPaths(recipe, dataset), sorted(np.concatenate([*rows_of.values()])))
+    if other_sizes := unofficial_sizes(recipe, request.fold, split_sizes(dataset)):
+        log.warning("%s Scores on this copy cannot be compared with published ones.", other_sizes)
     _warn_if_selection_is_blind(recipe, dataset, rows_of["val"])
 
     sources = _sources(recipe, dataset, request.hparams)

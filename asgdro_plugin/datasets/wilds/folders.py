@@ -106,6 +106,10 @@ def split_rows(dataset: Any, split: str) -> NDArray[np.int64]:
     return np.asarray(dataset.get_subset(split).indices, dtype=np.int64)
 
 
+def split_sizes(dataset: Any) -> dict[str, int]:
+    return {split: len(split_rows(dataset, split)) for split in dataset.split_dict}
+
+
 class InputPaths(Sequence[str]):
     """The file behind each row, worked out on demand."""
 

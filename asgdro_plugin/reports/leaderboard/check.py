@@ -1,19 +1,14 @@
-"""Verifying a submission, and scoring it as WILDS' ``examples/evaluate.py`` does."""
+"""Reading a submission, and verifying its names and the form of its files."""
 
 import json
 import math
 import re
 import tarfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from asgdro_plugin import progress
-from asgdro_plugin.data.metrics import metric_named
 from asgdro_plugin.datasets.wilds.recipes import ONLY_IN_RUN_EXPT, RECIPES, Recipe
 from asgdro_plugin.errors import UserError, first_line
 from asgdro_plugin.reports.leaderboard.layout import ARCHIVE, NOTES, prediction_file, replicates_of
@@ -22,15 +17,6 @@ from asgdro_plugin.runs.versions import check_format
 # What the official scorer's `literal_eval` takes for a number.
 NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)|(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][+-]?\d+)?)", re.ASCII)
 HIDDEN = re.compile(r"(^|/)(\.[^/]|__MACOSX)")
-
-
-class Score(NamedTuple):
-    dataset: str
-    split: str
-    metric: str
-    mean: float
-    std: float
-    replicates: int
 
 
 @dataclass(frozen=True)
@@ -63,23 +49,34 @@ class Submission:
         folders = {name.partition("/")[0] for name in self.files}
         return [recipe for name, recipe in RECIPES.items() if name in folders and recipe.replicates]
 
+    def missing(self) -> list[str]:
+        """What each data set lacks, if it lacks anything."""
+        sentences = []
+        for recipe in self.recipes:
+            parts = []
+            for replicate in replicates_of(recipe):
+                names = {s: prediction_file(recipe.name, s, replicate) for s in recipe.scored_splits}
+                lacking = [split for split, name in names.items() if name not in self.files]
+                if len(lacking) == len(names):
+                    parts.append(replicate)
+                elif lacking:
+                    parts.append(f"the split {' and '.join(lacking)} of {replicate}")
+            if parts:
+                sentences.append(f"{recipe.name} lacks {', '.join(parts)}")
+        return sentences
+
     def _check_names(self) -> None:
         if other := sorted({name.partition("/")[0] for name in self.files} & ONLY_IN_RUN_EXPT.keys()):
             raise UserError(f"We cannot score {', '.join(other)}. Use WILDS' examples/evaluate.py for that.")
         if not self.recipes:
             example = prediction_file("fmow", "test", "seed:0")
             raise UserError(f"{self.path} holds no submission. Its files are named like {example}.")
-        problems = []
-        expected: set[str] = set()
-        for recipe in self.recipes:
-            for replicate in replicates_of(recipe):
-                names = {s: prediction_file(recipe.name, s, replicate) for s in recipe.scored_splits}
-                expected.update(names.values())
-                if lacking := [split for split, name in names.items() if name not in self.files]:
-                    what = "" if len(lacking) == len(names) else f"the split {', '.join(lacking)} of "
-                    problems.append(f"{recipe.name} lacks {what}{replicate}")
-        if problems:
-            raise UserError(f"{self.path} is incomplete: {'; '.join(problems)}. Train those and resubmit.")
+        expected = {
+            prediction_file(recipe.name, split, replicate)
+            for recipe in self.recipes
+            for split in recipe.scored_splits
+            for replicate in replicates_of(recipe)
+        }
         if stray := sorted(self.files.keys() - expected):
             raise UserError(
                 f"{self.path} holds {len(stray)} file(s) that do not belong, such as {stray[0]}. "
@@ -127,52 +124,3 @@ def parse_predictions(name: str, content: bytes, n_classes: int | None) -> list[
             )
         values.append(value)
     return values
-
-
-def score(submission: Submission, data_dir: Path | None) -> list[Score]:
-    """Each official metric's mean and sample standard deviation over the replicates."""
-    scores = []
-    with progress.task("Scoring", len(submission.files)) as advance:
-        for recipe in submission.recipes:
-            remembered = submission.notes.get("data_dirs", {}).get(recipe.name)
-            folder = data_dir or (remembered and Path(remembered))
-            values = defaultdict(list)
-            for split, official in _scored_files(submission, recipe, folder):
-                for metric in recipe.headline:
-                    value = official[metric]
-                    values[split, metric].append(
-                        math.nan if value is None else metric_named(metric).scale * value
-                    )
-                advance(1)
-            for (split, metric), each in values.items():
-                mean, std = float(np.mean(each)), float(np.std(each, ddof=1))
-                scores.append(Score(recipe.name, split, metric, mean=mean, std=std, replicates=len(each)))
-    return scores
-
-
-def _scored_files(
-    submission: Submission, recipe: Recipe, data_dir: Path | None
-) -> Iterator[tuple[str, dict[str, float | None]]]:
-    # These load torch, which checking the names does not need.
-    import torch
-
-    from asgdro_plugin.datasets.wilds.folders import check_folder, open_dataset, split_rows
-    from asgdro_plugin.datasets.wilds.scores import official_scores
-
-    check_folder(recipe, data_dir, remedy="Give the folder that holds it as --data_dir.")
-    dataset = None
-    for replicate in replicates_of(recipe):
-        if dataset is None or recipe.has_folds:
-            dataset = open_dataset(recipe, data_dir, fold=replicate[-1] if recipe.has_folds else None)
-        for split in recipe.scored_splits:
-            name = prediction_file(recipe.name, split, replicate)
-            rows = split_rows(dataset, split)
-            values = parse_predictions(name, submission.content(name), dataset.n_classes)
-            if len(values) != len(rows):
-                raise UserError(
-                    f"{name} has {len(values)} predictions, but the split has {len(rows)} examples in "
-                    f"{dataset.data_dir}. Predict the whole split, from the same copy of the data."
-                )
-            predictions = torch.tensor(values, dtype=torch.float64)
-            predictions = predictions.long() if dataset.is_classification else predictions[:, None]
-            yield split, official_scores(recipe, dataset, rows, predictions)

@@ -13,5 +13,10 @@ def replicates_of(recipe: Recipe) -> list[str]:
     return [f"seed:{seed}" for seed in range(recipe.replicates)]
 
 
+def fold_of(replicate: str) -> str | None:
+    kind, _, name = replicate.partition(":")
+    return name if kind == "fold" else None
+
+
 def prediction_file(dataset: str, split: str, replicate: str) -> str:
     return f"{dataset}/{dataset}_split:{split}_{replicate}_epoch:best_pred.csv"

@@ -2,29 +2,39 @@
 
 import io
 import json
+import logging
 import os
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from asgdro_plugin.datasets.wilds.recipes import RECIPES
+from asgdro_plugin.datasets.wilds.sizes import unofficial_sizes
 from asgdro_plugin.errors import UserError
 from asgdro_plugin.files import replacing, write_text
 from asgdro_plugin.reports.leaderboard.check import read_archive
 from asgdro_plugin.reports.leaderboard.entries import Entries
-from asgdro_plugin.reports.leaderboard.layout import ARCHIVE, NOTES, prediction_file
+from asgdro_plugin.reports.leaderboard.layout import ARCHIVE, NOTES, fold_of, prediction_file
 from asgdro_plugin.reports.runs import Run
 from asgdro_plugin.runs.repairs import load_predictions
 from asgdro_plugin.runs.versions import stamp
 from asgdro_plugin.training.selection import selected_record
+
+log = logging.getLogger(__name__)
 
 
 def write_submission(entries: Entries, output_dir: Path) -> Path:
     """Write one file per split and replicate, and the archive to upload. Returns the archive."""
     files: dict[str, str] = {}
     for dataset, replicates in entries.runs.items():
+        other_sizes = None
         for replicate, run in replicates.items():
-            files |= {prediction_file(dataset, s, replicate): text for s, text in _predictions(run).items()}
+            texts = _predictions(run)
+            files |= {prediction_file(dataset, split, replicate): text for split, text in texts.items()}
+            sizes = {split: text.count("\n") for split, text in texts.items()}
+            other_sizes = other_sizes or unofficial_sizes(RECIPES[dataset], fold_of(replicate), sizes)
+        if other_sizes:
+            log.warning("%s `asgdro wilds check` will fail this entry.", other_sizes)
     _check_nothing_is_lost(output_dir, files)
     output_dir.mkdir(parents=True, exist_ok=True)
     if os.name != "nt":  # Windows allows no colon in a name, so there only the archive can hold them.
