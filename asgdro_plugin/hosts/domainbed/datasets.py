@@ -12,7 +12,7 @@ from asgdro_plugin.algorithms.clip import USES_CLIP
 from asgdro_plugin.data.spec import Loading
 from asgdro_plugin.datasets.benchmarks.digits import DIGIT_NAMES, ROTATED_SHAPE, rotated_digits
 from asgdro_plugin.datasets.lookup import DATASETS
-from asgdro_plugin.hosts.domainbed.class_folders import check_class_folders, note_class_folders
+from asgdro_plugin.hosts.domainbed.class_folders import note_class_folders
 from asgdro_plugin.hosts.domainbed.hparams import left_to_us
 from asgdro_plugin.hosts.domainbed.support import add_class, report_mistakes_plainly
 from asgdro_plugin.hosts.domainbed.swad_family import wrap_get_dataset
@@ -84,14 +84,13 @@ def _watch_constructor(dataset: Any) -> None:
 
 
 def _apply_hparams(dataset: Any, hparams: Any, *, is_whole: bool = True) -> None:
-    note_class_folders(dataset, hparams)
     if ours := left_to_us(hparams, "num_workers"):
         dataset.N_WORKERS = Loading.of(ours).num_workers
     if hparams.get(USES_CLIP) and is_whole:
-        check_class_folders(hparams)  # Before the pictures are embedded.
         from asgdro_plugin.hosts.domainbed.clip_datasets import embed_environments  # It loads open_clip.
 
         embed_environments(dataset, hparams)
+    note_class_folders(dataset, hparams)  # Last, since embedding numbers the classes over all domains.
 
 
 def _explain_missing_folder(name: str, root: str | None) -> None:

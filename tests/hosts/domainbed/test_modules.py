@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset
 from asgdro_plugin.algorithms.base.registration import ALGORITHMS
 from asgdro_plugin.config.flags import Job
 from asgdro_plugin.datasets.lookup import DATASETS
-from asgdro_plugin.errors import UserError
+from asgdro_plugin.errors import UserError, each_warning_once
 from asgdro_plugin.runs.migration import UNRECORDED
 from asgdro_plugin.runs.plan import plan
 from asgdro_plugin.seeding import seed_hash
@@ -191,7 +191,8 @@ def test_num_workers(host):
 
 def test_labels_that_the_host_shifts_are_reported(host, tiny_pacs, capsys):
     shutil.rmtree(tiny_pacs / "PACS" / "photo" / "dog")
-    host.datasets.PACS(str(tiny_pacs), [0], {"data_augmentation": False})
+    with each_warning_once():
+        host.datasets.PACS(str(tiny_pacs), [0], {"data_augmentation": False})
     assert "class folders dog" in capsys.readouterr().err
 
 
